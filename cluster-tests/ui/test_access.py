@@ -24,6 +24,14 @@ def test_a_login_holds_on_every_node_until_the_logout(visitor, nodes):
     expect(visitor.button("Log in")).to_be_visible()
 
 
+def test_a_primary_button_keeps_its_background_under_the_pointer(visitor):
+    visitor.page.emulate_media(color_scheme="light")
+    button = visitor.button("Log in")
+    background = button.evaluate("button => getComputedStyle(button).backgroundColor")
+    button.hover()
+    expect(button).to_have_css("background-color", background)
+
+
 def test_a_user_with_narrow_rights_sees_less(visitor, api):
     console, page = visitor, visitor.page
     console.log_in()

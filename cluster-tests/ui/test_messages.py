@@ -91,6 +91,22 @@ def test_one_dead_letter_can_be_replayed_and_the_rest_moved(console, api):
         expect(console.page.locator("summary")).to_contain_text(payload)
 
 
+def test_a_message_can_be_found_and_deleted(console, api):
+    api("PUT", "queues/%2F/haystack")
+    for payload in ("hay", "a needle", "straw"):
+        publish(api, "amq.default", "haystack", payload)
+    console.open("queues/%2F/haystack?tab=messages")
+    expect(console.page.locator("summary")).to_have_count(3)
+    console.page.get_by_label("Search messages").fill("NEEDLE")
+    console.page.keyboard.press("Enter")
+    expect(console.page.locator("summary")).to_have_count(1)
+    expect(console.button("Move all")).to_have_count(0)
+    console.page.get_by_role("checkbox").last.check()
+    console.act("Delete 1 selected")
+    expect(console.page.get_by_text("No message matches")).to_be_visible()
+    assert [it["payload"] for it in api("GET", "queues/%2F/haystack/messages")["items"]] == ["hay", "straw"]
+
+
 def test_a_delayed_message_can_be_cancelled(console, api):
     api("PUT", "exchanges/%2F/later", {"type": "x-delayed-message", "arguments": {"x-delayed-type": "fanout"}})
     console.open("exchanges/%2F/later?tab=messages")

@@ -60,6 +60,20 @@ def test_a_client_shows_on_every_list_and_can_be_closed(console, nodes):
         channel.start_consuming()
 
 
+def test_a_connection_is_found_by_the_name_that_its_client_gave_it(console, nodes):
+    def connect(name):
+        parameters = pika.URLParameters(nodes[2].amqp_url + "?heartbeat=0")
+        parameters.client_properties = {"connection_name": name}
+        return pika.BlockingConnection(parameters)
+
+    with connect("billing"), connect("shipping"):
+        console.open("connections")
+        expect(console.row("shipping")).to_be_visible()
+        console.page.get_by_role("searchbox").fill("bill")
+        expect(console.row("shipping")).to_have_count(0)
+        expect(console.row("billing")).to_be_visible()
+
+
 def test_a_policy_and_a_limit_come_back_from_exported_definitions(console, api):
     page = console.page
     console.open("policies")

@@ -21,7 +21,12 @@ const STATUS_BYTES_MAX: usize = 16 << 10;
 
 /// The limit that applies unless the operator sets one. `None` if the system does not report its memory.
 pub(crate) fn default_limit() -> Option<u64> {
-    Some(available(Path::new("/"))? / 100 * DEFAULT_PERCENT)
+    Some(total()? / 100 * DEFAULT_PERCENT)
+}
+
+/// The memory that is available to this process.
+pub(crate) fn total() -> Option<u64> {
+    available(Path::new("/"))
 }
 
 /// The process's anonymous memory, in bytes.
@@ -37,12 +42,11 @@ pub(crate) fn used() -> Option<u64> {
     parse_kilobytes(&String::from_utf8_lossy(&status[..length]), "RssAnon:")
 }
 
-/// Measures memory use four times a second, and raises or clears the cluster's alarm. It never returns if there is a
-/// limit.
-pub(crate) async fn run_alarm(cluster: Cluster, bytes_max: Option<u64>) {
-    let Some(bytes_max) = bytes_max else {
-        return tracing::warn!("there is no memory alarm, as this system does not say how much memory there is");
-    };
+/// Measures memory use four times a second, and raises or clears the cluster's alarm. It never returns.
+pub(crate) async fn run_alarm(cluster: Cluster, bytes_max: impl Fn() -> Option<u64>) {
+    if bytes_max().is_none() {
+        tracing::warn!("there is no memory alarm, as this system does not say how much memory there is");
+    }
     let mut low = false;
     let mut has_warned = false;
     loop {
@@ -55,6 +59,7 @@ pub(crate) async fn run_alarm(cluster: Cluster, bytes_max: Option<u64>) {
             continue;
         };
         has_warned = false;
+        let bytes_max = bytes_max().unwrap_or(u64::MAX);
         let limit = if low { bytes_max / 100 * CLEAR_PERCENT } else { bytes_max };
         let was_low = low;
         low = used > limit;

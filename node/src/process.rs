@@ -64,6 +64,12 @@ pub(crate) fn limit_time_to_stop(stopping: CancellationToken) -> anyhow::Result<
     Ok(())
 }
 
+/// From here on SIGHUP does nothing. Log rotation and closed terminals send it, and neither should end a node.
+pub(crate) fn ignore_hangups() -> anyhow::Result<()> {
+    // Tokio keeps its handler even after the stream is dropped.
+    signal(SignalKind::hangup()).map(drop).context("cannot handle SIGHUP")
+}
+
 /// The ways in which the process is asked to stop.
 pub(crate) struct StopRequests {
     terminate: Signal,

@@ -16,12 +16,12 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
-use warren_replication::{Cluster, Peering, Settings};
+use warren_replication::{Cluster, LockedDir, Peering, Settings};
 
 use crate::broker::{Broker, GUEST, Limits, MessageRewriter, TokenKey};
 use crate::config::Config;
 use crate::frontend::amqp091;
-use crate::http::{self, Phase, ProcessContext};
+use crate::http::{self, Phase, ProcessContext, SetLogLevel};
 use crate::net::{self, AMQP_SOCKET, Certificates, HTTP_SOCKET, Listener, SocketPath};
 use crate::observe::{Observer, Setup};
 use crate::process::{self, StopRequests};
@@ -31,7 +31,12 @@ use crate::{definitions, file_modes, memory};
 const CATALOG_WAIT_MAX: Duration = Duration::from_secs(5);
 
 /// Runs a node until it is asked to stop, or fails. `on_ready` is called when it starts to accept clients.
-pub(crate) async fn run(config: &Config, mut stop: StopRequests, on_ready: impl FnOnce()) -> anyhow::Result<()> {
+pub(crate) async fn run(
+    config: &Config,
+    mut stop: StopRequests,
+    set_log_level: SetLogLevel,
+    on_ready: impl FnOnce(),
+) -> anyhow::Result<()> {
     let shutdown = CancellationToken::new();
     process::limit_time_to_stop(shutdown.clone())?;
 
@@ -45,25 +50,29 @@ pub(crate) async fn run(config: &Config, mut stop: StopRequests, on_ready: impl 
     let (phase, phase_receiver) = watch::channel(Phase::Starting);
     let asked_to_stop = CancellationToken::new();
     let token_key = TokenKey::new(config.peering.as_ref().map(|peering| peering.secret.expose()));
-    let context = ProcessContext { certificates, stop: asked_to_stop.clone(), token_key };
+    let context = ProcessContext { certificates, stop: asked_to_stop.clone(), token_key, set_log_level };
     let api = http::Server::new(phase_receiver, context);
     let _http = spawn(api.clone().serve(http));
 
-    let cluster = tokio::select! {
-        started = Cluster::start(settings, MessageRewriter) => started.map_err(anyhow::Error::msg)?,
-        () = stop.any() => return Ok(()),
-    };
-    // The data directory is now locked. The operator's HTTP socket gets its own listener, so that other clients cannot
-    // use up its connection limit.
-    file_modes::close_to_others(&config.data_dir);
+    // The private sockets are opened only under the lock. The operator's HTTP socket gets its own listener, so that
+    // other clients cannot use up its connection limit.
+    let data_dir = LockedDir::new(&config.data_dir)?;
     let mut private = Listener::default();
     listen_privately(config, &mut private, HTTP_SOCKET)?;
-    listen_privately(config, &mut amqp, AMQP_SOCKET)?;
     let private = spawn(api.serve(private));
 
-    let _memory = spawn(memory::run_alarm(cluster.clone(), setup.memory_bytes_max));
+    let cluster = tokio::select! {
+        started = Cluster::start_in(&data_dir, settings, MessageRewriter) => started.map_err(anyhow::Error::msg)?,
+        () = stop.any() => return Ok(()),
+    };
+    file_modes::close_to_others(&config.data_dir);
+    listen_privately(config, &mut amqp, AMQP_SOCKET)?;
+
     let limits = Limits { body_bytes_max: config.body_bytes_max };
     let broker = Broker::new(cluster.clone(), limits, config.logins.clone(), Observer::start(&cluster, setup));
+    let observer = broker.observer().clone();
+    let _memory = spawn(memory::run_alarm(cluster.clone(), move || observer.memory_bytes_max()));
+    let _events = spawn(broker.clone().announce_forever());
     let _sampling = spawn(broker.observer().clone().sample_forever());
     let _access_checks = spawn(broker.clone().review_access_forever());
     let settings_applied = CancellationToken::new();

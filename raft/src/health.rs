@@ -35,7 +35,7 @@ pub(crate) struct Health {
     restores: Arc<RestoreDetector>,
     admission: Arc<Admission>,
     /// Below this much free space, the disk alarm is raised.
-    pub(crate) disk_free_bytes_min: u64,
+    disk_free_bytes_min: AtomicU64,
     low_on_memory: AtomicBool,
     is_stalled: AtomicBool,
     /// The sum of all [`DiskReservation`]s.
@@ -76,13 +76,21 @@ impl Health {
             identity,
             restores,
             admission,
-            disk_free_bytes_min,
+            disk_free_bytes_min: AtomicU64::new(disk_free_bytes_min),
             low_on_memory: AtomicBool::new(false),
             is_stalled: AtomicBool::new(false),
             reserved_bytes: AtomicU64::new(0),
             missing_voters: TaskTracker::new(),
             alarm: watch::Sender::new(None),
         })
+    }
+
+    pub(crate) fn disk_free_bytes_min(&self) -> u64 {
+        self.disk_free_bytes_min.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn set_disk_free_bytes_min(&self, bytes: u64) {
+        self.disk_free_bytes_min.store(bytes, Ordering::Relaxed);
     }
 
     pub(crate) fn set_low_on_memory(&self, low: bool) {
@@ -95,7 +103,7 @@ impl Health {
 
     /// Once raised, the alarm clears only with some room to spare, so that it does not flap.
     fn is_low_on_disk(&self, free_bytes: u64, was_low: bool) -> bool {
-        free_bytes < self.disk_free_bytes_min.saturating_add(if was_low { self.disk_free_bytes_min / 8 } else { 0 })
+        free_bytes < self.disk_free_bytes_min().saturating_add(if was_low { self.disk_free_bytes_min() / 8 } else { 0 })
     }
 
     pub(crate) fn condition(&self) -> NodeCondition {
@@ -109,7 +117,7 @@ impl Health {
     }
 
     pub(crate) fn disk_room(&self) -> DiskRoom {
-        disk_room(self.log.free_bytes(), self.disk_free_bytes_min, self.log.segment_bytes())
+        disk_room(self.log.free_bytes(), self.disk_free_bytes_min(), self.log.segment_bytes())
     }
 
     /// Whether this node takes this many bytes of bodies from a leader. `voters` is called only if the disk is low.
@@ -117,7 +125,7 @@ impl Health {
         let segment_bytes = self.log.segment_bytes();
         let usable_bytes = self.unreserved_bytes();
         let cost = disk_cost(bytes, segment_bytes);
-        if cost.saturating_add(self.disk_free_bytes_min) <= usable_bytes {
+        if cost.saturating_add(self.disk_free_bytes_min()) <= usable_bytes {
             return true;
         }
         // A replica that only catches up must not fill the segment that its log needs for compaction.
@@ -142,7 +150,7 @@ impl Health {
     pub(crate) fn room_for_bodies(&self, voters: &[NodeId]) -> u64 {
         let usable_bytes = self.unreserved_bytes();
         if self.can_be_spared(voters) {
-            usable_bytes.min(self.log.free_bytes().saturating_sub(self.disk_free_bytes_min / 2))
+            usable_bytes.min(self.log.free_bytes().saturating_sub(self.disk_free_bytes_min() / 2))
         } else {
             usable_bytes
         }

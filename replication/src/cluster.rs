@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use parking_lot::RwLockReadGuard;
-use tokio::sync::watch;
+use tokio::sync::{broadcast, watch};
 use tokio_util::sync::CancellationToken;
 use warren_machine::catalog::{Catalog, Command, Home, Outcome, QueueRecord};
 use warren_machine::placement::Locator;
@@ -112,6 +112,11 @@ impl Cluster {
         self.context.node.admission().budget_bytes() as usize
     }
 
+    /// Changes the free space below which this node raises its disk alarm.
+    pub fn set_disk_free_bytes_min(&self, bytes: u64) {
+        self.context.node.set_disk_free_bytes_min(bytes);
+    }
+
     /// Raises or clears this node's memory alarm.
     pub fn set_low_on_memory(&self, low: bool) {
         self.context.node.set_low_on_memory(low);
@@ -174,6 +179,11 @@ impl Cluster {
         }
     }
 
+    /// The queues under this node's lead that end by themselves, because they expire or lose their last consumer.
+    pub fn ended_queues(&self) -> broadcast::Receiver<Arc<QueueRecord>> {
+        self.replicas.services.ended_queues.subscribe()
+    }
+
     /// Opens an inbox for replies that need no queue.
     pub fn open_reply_inbox(&self, mailbox: &Mailbox) -> ReplyInbox {
         ReplyInbox::open(&self.replies, mailbox)
@@ -199,10 +209,17 @@ impl Cluster {
         owners::await_owner(&self.replicas.services, queue, owner).await
     }
 
-    /// Where a replicated queue should live, with the `usual` locator unless the queue asks for another. The catalog
-    /// must not be held.
-    pub async fn place(&self, vhost: &str, name: &str, arguments: &Table, usual: Locator) -> Home {
-        self.placement.place(vhost, name, arguments, usual).await
+    /// Where a replicated queue should live, with the `usual` locator unless the queue asks for another. A `leader`
+    /// overrides both, if it is fit to lead. The catalog must not be held.
+    pub async fn place(
+        &self,
+        vhost: &str,
+        name: &str,
+        arguments: &Table,
+        usual: Locator,
+        leader: Option<NodeId>,
+    ) -> Home {
+        self.placement.place(vhost, name, arguments, usual, leader).await
     }
 
     /// Where the hidden queue of a delayed exchange should live.

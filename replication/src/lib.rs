@@ -29,6 +29,7 @@
 mod admin;
 mod catalog;
 mod cluster;
+#[cfg_attr(not(feature = "fuzz"), expect(unreachable_pub, reason = "the fuzzers use the codec"))]
 mod codec;
 mod context;
 mod dispatch;
@@ -72,7 +73,7 @@ pub use rewriter::{HandoffSource, Message, MessageRewriter};
 pub use rpc::{Rpc, RpcAnswers, RpcError};
 pub use salvage::{Findings, QueueFindings, check, recover};
 pub use session::{ConsumerEnd, Delivery, Event, Mailbox, StaleFlag};
-pub use start::{Settings, Timeouts};
+pub use start::{LockedDir, Settings, Timeouts};
 pub use upgrade::UpgradePending;
 pub use warren_raft::{
     Alarm, LATENCY_BUCKETS, Member, NodeStats, Peering, REMOVED_FILE, Reservation, StartError, StopCause,

@@ -13,7 +13,7 @@ use warren_machine::{ConsumerId, DeliveryId};
 use warren_raft::{GroupId, NodeId, PeerMessage};
 
 use crate::context::NodeContext;
-use crate::ids::to_machine_id;
+use crate::ids::to_raft_id;
 use crate::rpc::{Rpc, RpcService};
 use crate::session::{Delivery, Event, Mailbox};
 
@@ -30,22 +30,10 @@ const RECEIPT_BYTES: u64 = 1 << 20;
 /// Names a [`ReplyInbox`] throughout the cluster. It cannot be guessed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ReplyAddress {
-    node: NodeId,
-    secret: u128,
-}
-
-impl ReplyAddress {
-    /// Reads what `to_string` wrote: 48 hexadecimal digits.
-    pub fn parse(text: &str) -> Option<Self> {
-        let (node, secret) = text.split_at_checked(16).filter(|(_, secret)| secret.len() == 32)?;
-        Some(Self { node: NodeId(u64::from_str_radix(node, 16).ok()?), secret: u128::from_str_radix(secret, 16).ok()? })
-    }
-}
-
-impl std::fmt::Display for ReplyAddress {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{:016x}{:032x}", self.node.0, self.secret)
-    }
+    /// The node of the requester's connection.
+    pub node: warren_machine::NodeId,
+    /// Which inbox on that node.
+    pub secret: u128,
 }
 
 /// Receives replies until it is dropped. They come as [`Event::Deliveries`] under its id, in the order in which each
@@ -71,7 +59,7 @@ impl ReplyInbox {
 
     /// Where to send replies.
     pub fn address(&self) -> ReplyAddress {
-        ReplyAddress { node: self.replies.context.node.id(), secret: self.secret }
+        ReplyAddress { node: self.replies.context.origin.node, secret: self.secret }
     }
 
     /// Reports that a reply is going to the client. Call it for each: while too many are unreported, more are dropped.
@@ -157,6 +145,7 @@ impl Replies {
     }
 
     pub(crate) fn send(&self, ReplyAddress { node, secret }: ReplyAddress, bytes: Bytes) {
+        let node = to_raft_id(node);
         let links = self.context.view.borrow().member(node).filter(|member| member.up).map(|member| member.links);
         let Some(links) = links else { return };
         let mut state = self.state.lock();
@@ -185,10 +174,10 @@ impl Replies {
     }
 
     pub(crate) async fn is_open(&self, ReplyAddress { node, secret }: ReplyAddress) -> bool {
-        if node == self.context.node.id() {
+        if node == self.context.origin.node {
             self.has_inbox(secret)
         } else {
-            self.rpc.ask(to_machine_id(node), &IsOpen(secret)).await == Ok(true)
+            self.rpc.ask(node, &IsOpen(secret)).await == Ok(true)
         }
     }
 

@@ -8,6 +8,8 @@ use warren_machine::catalog::Vhost;
 use warren_machine::queue::{EnqueueOptions, Reason};
 use warren_machine::routing::Routes;
 
+use crate::replies::ReplyAddress;
+
 /// A message as a queue stores it: opaque bytes, and what the queue must know about them.
 #[derive(Clone, Debug)]
 pub struct Message {
@@ -35,6 +37,11 @@ pub trait MessageRewriter: Send + Sync + 'static {
         vhost: &Vhost,
         routes: &mut Routes,
     ) -> Option<Vec<QueueId>>;
+
+    /// The requesters that a readdressed message is a direct reply to.
+    fn reply_addresses(&self, _message: &Message, _source: &HandoffSource<'_>) -> Vec<ReplyAddress> {
+        Vec::new()
+    }
 }
 
 /// Where a message leaves from, and why.

@@ -1,6 +1,7 @@
 //! Starts a node: builds its parts from the lowest layer up, joins them, and spawns their tasks.
 
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,7 +18,6 @@ use crate::placement::Placement;
 use crate::queue::QueueServices;
 use crate::recovery::RecoverySource;
 use crate::replicas::ReplicaTable;
-use crate::replies::Replies;
 use crate::rewriter::MessageRewriter;
 use crate::rpc::RpcService;
 use crate::session::{Destination, Session, SessionActivity};
@@ -51,11 +51,31 @@ pub struct Timeouts {
     pub unload_after: Duration,
 }
 
+/// A data directory that no other process can use, for as long as this value or a node that was started on it lives.
+pub struct LockedDir(Arc<Disk>);
+
+impl LockedDir {
+    /// Creates the directory if it is missing, and locks it.
+    pub fn new(path: &Path) -> io::Result<Self> {
+        Disk::lock(path).map(|disk| Self(Arc::new(disk)))
+    }
+}
+
 impl Cluster {
-    /// Opens the data directory and starts its replicas. A new node first joins a cluster or bootstraps one.
+    /// Locks the data directory, and starts on it.
     pub async fn start(settings: Settings, rewriter: impl MessageRewriter) -> Result<Self, StartError> {
+        Self::start_in(&LockedDir::new(&settings.data_dir)?, settings, rewriter).await
+    }
+
+    /// Opens the data directory of `settings`, which is `locked`, and starts its replicas. A new node first joins a
+    /// cluster or bootstraps one.
+    pub async fn start_in(
+        locked: &LockedDir,
+        settings: Settings,
+        rewriter: impl MessageRewriter,
+    ) -> Result<Self, StartError> {
         let Settings { name, zone, data_dir, peering, disk_free_bytes_min, memory_bytes_max, waits } = settings;
-        let fs = Arc::new(Disk::lock(&data_dir)?);
+        let fs = locked.0.clone();
         let settings = warren_raft::Settings { name, zone, fs, peering, disk_free_bytes_min, memory_bytes_max };
         let node = Node::start(settings).await?;
         let stored = Sled::open(data_dir.join(catalog::DIRECTORY), to_machine_id(node.id())).await;
@@ -83,7 +103,7 @@ impl Cluster {
         let placement = Placement::new(context.clone(), catalog.clone(), timeouts.heal_after);
         let recovery = RecoverySource::new(context.clone(), catalog.clone());
         let replicas = ReplicaTable::new(services.clone(), placement.clone(), recovery.clone(), timeouts.unload_after);
-        let replies = Replies::new(context.clone(), rpc.clone());
+        let replies = services.replies.clone();
         let upgrader = Upgrader::new(context.clone(), rpc.clone(), catalog.clone());
 
         // Other nodes are heard from here on, so the RPCs that clients depend on are registered first.

@@ -80,6 +80,8 @@ fn method(payload: &[u8]) {
             assert!(!is_text(it.exchange) || !is_text(it.routing_key));
             return;
         }
+        // Tables are compared where headers are.
+        (_, Some(Method::WithTable(..))) => return,
         (None, _) => {
             assert_eq!(ours, None);
             return;

@@ -4,6 +4,7 @@
 //! `raw_client`, measure the node with `usage`, and check that well-behaved [`bystanders`] notice nothing.
 #![cfg(test)]
 
+mod closing;
 mod connections;
 mod http;
 mod publishers;

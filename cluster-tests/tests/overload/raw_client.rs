@@ -12,7 +12,7 @@ use warren_proto::amqp091::types::FieldTable;
 use warren_proto::amqp091::{FrameKind, FrameWriter, Method, PROTOCOL_HEADER};
 
 const FRAME_MAX: u32 = 128 << 10;
-const CHANNEL: u16 = 1;
+pub(crate) const CHANNEL: u16 = 1;
 /// With its default buffers, the kernel would hold megabytes for each client that the node should have to hold.
 const SOCKET_BUFFER_BYTES: u32 = 128 << 10;
 /// A write that makes no progress for this long counts as held up. A test must pass even if that guess is wrong.
@@ -142,7 +142,7 @@ impl RawClient {
         String::from_utf8_lossy(&text).into_owned()
     }
 
-    async fn call(&mut self, channel: u16, method: AMQPClass) -> AMQPClass {
+    pub(crate) async fn call(&mut self, channel: u16, method: AMQPClass) -> AMQPClass {
         self.send(channel, method).await;
         self.next_method().await
     }
@@ -153,7 +153,7 @@ impl RawClient {
         self.write(out.buffer()).await;
     }
 
-    async fn next_method(&mut self) -> AMQPClass {
+    pub(crate) async fn next_method(&mut self) -> AMQPClass {
         match Method::parse(&self.next_frame().await.1).unwrap() {
             (_, Method::Other(method)) => method,
             (id, _) => panic!("an unexpected method: {id:?}"),
@@ -176,12 +176,17 @@ impl RawClient {
     }
 }
 
+/// The frame of a method on the client's channel.
+pub(crate) fn method(method: &AMQPClass) -> Vec<u8> {
+    let mut out = FrameWriter::new(FRAME_MAX);
+    out.method(CHANNEL, method);
+    out.buffer().to_vec()
+}
+
 /// The frames of a mandatory message for a queue.
 pub(crate) fn message(queue: &str, number: u64, body_bytes: usize) -> Vec<u8> {
-    let mut out = FrameWriter::new(FRAME_MAX);
     let publish = basic::Publish { routing_key: queue.into(), mandatory: true, ..basic::Publish::default() };
-    out.method(CHANNEL, &AMQPClass::Basic(basic::AMQPMethod::Publish(publish)));
-    let mut frames = out.buffer().to_vec();
+    let mut frames = method(&AMQPClass::Basic(basic::AMQPMethod::Publish(publish)));
     let mut add = |kind: FrameKind, payload: &[u8]| {
         let size = u32::try_from(payload.len()).unwrap().to_be_bytes();
         for part in [&[kind as u8][..], &CHANNEL.to_be_bytes(), &size, payload, b"\xce"] {

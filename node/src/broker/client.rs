@@ -10,7 +10,8 @@ use warren_machine::catalog::{Catalog, Command, Done, Owner, Refusal, Resource};
 use warren_replication::Cluster;
 
 use super::access::Authorizer;
-use super::{Broker, Error, Subject, User};
+use super::events::events_of;
+use super::{Broker, BrokerEvent, Error, Subject, User};
 
 /// A client that has logged in. Clones are the same client.
 ///
@@ -56,6 +57,11 @@ impl Client {
         &self.0.authorizer.user
     }
 
+    /// A number that no other client of this node has.
+    pub fn id(&self) -> u64 {
+        self.0.owner.connection
+    }
+
     /// The virtual host in which the client names queues and exchanges.
     pub fn vhost(&self) -> &str {
         &self.0.authorizer.vhost
@@ -82,6 +88,11 @@ impl Client {
             self.change(Command::Disconnect(self.owner())).await?;
         }
         Ok(())
+    }
+
+    /// See [`Broker::announce`].
+    pub(super) fn announce(&self, event: BrokerEvent) {
+        self.broker().announce(self.user().name(), event);
     }
 
     pub(super) fn cluster(&self) -> &Cluster {
@@ -140,12 +151,19 @@ impl Client {
         let mut checked = None;
         loop {
             let preview = self.cluster().catalog().and_then(|catalog| catalog.preview(&command));
+            let events = events_of(&command, &self.cluster().last_known_catalog());
             let outcome = match preview {
                 Some(refused @ Err(_)) => refused,
                 _ => self.cluster().change(command.clone()).await?,
             };
             match outcome {
-                Ok(done) => return Ok(done),
+                Ok(done @ Done::Queue { created: false, .. }) => return Ok(done),
+                Ok(done) => {
+                    for event in events {
+                        self.announce(event);
+                    }
+                    return Ok(done);
+                }
                 Err(refusal) => checked = self.fail_or_retry(refusal, checked).await?,
             }
         }

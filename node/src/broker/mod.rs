@@ -7,7 +7,7 @@
 //!
 //! `message` has the stored form of a message, and `routing` finds its queues. `replies` and `trace` send it to two
 //! other places: straight to a requester, and to the trace exchange. The connections of a node share its [`Capacity`],
-//! through a [`Budget`] for each direction. `admin` and `browse` are for operators.
+//! through a [`Budget`] for each direction. `admin`, `browse` and `events` are for operators.
 
 mod access;
 mod admin;
@@ -18,6 +18,7 @@ mod client;
 mod connection;
 mod error;
 mod error_text;
+mod events;
 mod message;
 mod replies;
 mod routing;
@@ -50,6 +51,7 @@ pub use connection::{
 };
 pub use error::{Error, ErrorKind};
 pub use error_text::Subject;
+pub use events::{BrokerEvent, SYSTEM_USER};
 pub use message::{Address, Draft, Envelope, Message, MessageRewriter, WireFormat, table_from_amqp091};
 pub use replies::DIRECT_REPLY_TO;
 pub use routing::steps_of;

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use warren_machine::catalog::{Catalog, Resource, Vhost};
+use tokio::sync::mpsc;
+use warren_machine::catalog::{Catalog, QueueRecord, Resource, Vhost};
 use warren_machine::queue::cost;
 use warren_machine::routing::{Routable, Routes, RoutingStep};
 use warren_machine::{QueueId, Table, Value};
 use warren_replication::{QueueHandle, ReplyAddress};
 
 use super::error_text::lossy;
-use super::{Client, Envelope, Error, Message, replies};
+use super::{Broker, Client, Envelope, Error, Message, replies};
 
 /// A client, and the catalog that a batch of its publishes is routed by.
 #[derive(Clone, Copy)]
@@ -37,7 +38,7 @@ impl Router<'_> {
         let vhost = self.catalog.vhost(self.client.vhost()).map_err(explain)?;
         let mut replies = Vec::new();
         if exchange.is_empty() {
-            replies.extend(routable.envelope.routing_keys().iter().filter_map(|key| replies::address(key)));
+            replies = replies::addresses_of(&routable.envelope);
         } else {
             let record = vhost.exchange_for_publishing(exchange).map_err(explain)?;
             self.client.authorizer().check_routing_keys(vhost, record, &routable.envelope)?;
@@ -47,6 +48,22 @@ impl Router<'_> {
 
     pub(super) fn open(self, target: QueueId) -> QueueHandle {
         self.client.cluster().queue(self.catalog.queue_by_id(target).expect("a route ends at a queue of its catalog"))
+    }
+}
+
+impl Broker {
+    /// Publishes a message of the broker's own, unless its queue or the node has no room for it. Returns whether it
+    /// did. The caller decides whether an alarm stands in the way.
+    pub(super) fn publish_without_waiting(&self, queue: &QueueRecord, message: &Message) -> bool {
+        let queue = self.cluster().queue(queue);
+        if !queue.has_room() {
+            return false;
+        }
+        let Some(reservation) = queue.try_reserve(copy_bytes(message)) else { return false };
+        // Nobody waits for the confirm, so it goes to a mailbox whose receiver is gone.
+        let (closed_mailbox, _) = mpsc::unbounded_channel();
+        queue.publish(vec![message.clone()], reservation, &closed_mailbox, 0);
+        true
     }
 }
 

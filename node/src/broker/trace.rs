@@ -2,14 +2,13 @@
 //!
 //! Tracing holds up no client and fails none. A copy that its queue has no room for just now is dropped and counted.
 
-use tokio::sync::mpsc;
 use warren_machine::catalog::{Catalog, Role, TRACE_EXCHANGE, Vhost};
 use warren_machine::routing::Routes;
 use warren_machine::{QueueId, Table, Value};
 use warren_replication::Delivery;
 
 use super::message::message_from_table;
-use super::routing::{RoutableMessage, Router, copy_bytes};
+use super::routing::{RoutableMessage, Router};
 use super::{Address, Client, Envelope, Error, Message};
 
 /// How the name of a [`Tap`](super::Tap)'s queue begins. Such a queue gets copies even while tracing is off.
@@ -95,28 +94,16 @@ impl Router<'_> {
         let address = Address { exchange: TRACE_EXCHANGE.as_bytes(), routing_key };
         let copy = message_from_table(address, &properties, original.body)?;
 
+        let broker = self.client.broker();
         for &id in RoutableMessage::open(&copy)?.route(&mut Routes::default(), vhost, TRACE_EXCHANGE) {
-            let is_tap = self.catalog.queue_by_id(id).is_some_and(|queue| queue.name.starts_with(TAP_PREFIX));
-            if is_tap || vhost.record().tracing {
-                self.publish_or_drop(id, &copy);
+            let Some(queue) = self.catalog.queue_by_id(id) else { continue };
+            let is_tap = queue.name.starts_with(TAP_PREFIX);
+            let is_wanted = is_tap || vhost.record().tracing;
+            if is_wanted && (broker.alarm().is_some() || !broker.publish_without_waiting(queue, &copy)) {
+                broker.observer().traces_dropped().inc();
             }
         }
         Ok(())
-    }
-
-    fn publish_or_drop(self, queue: QueueId, copy: &Message) {
-        let broker = self.client.broker();
-        let queue = self.open(queue);
-        if queue.has_room()
-            && broker.alarm().is_none()
-            && let Some(reservation) = queue.try_reserve(copy_bytes(copy))
-        {
-            // Nobody waits for the confirm, so it goes to a mailbox whose receiver is gone.
-            let (closed_mailbox, _) = mpsc::unbounded_channel();
-            queue.publish(vec![copy.clone()], reservation, &closed_mailbox, 0);
-        } else {
-            broker.observer().traces_dropped().inc();
-        }
     }
 }
 

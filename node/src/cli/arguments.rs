@@ -10,8 +10,13 @@ use super::exit::Exit;
 use super::{Command, ctl, output};
 
 /// The names under which the program can be started through a symlink, and the commands that they mean.
-const LINKS: [(&str, &str); 3] =
-    [("rabbitmqctl", "ctl"), ("rabbitmq-diagnostics", "ctl"), ("rabbitmq-plugins", "plugins")];
+const LINKS: [(&str, &str); 5] = [
+    ("rabbitmqctl", "ctl"),
+    ("rabbitmq-diagnostics", "ctl"),
+    ("rabbitmq-queues", "ctl"),
+    ("rabbitmq-upgrade", "ctl"),
+    ("rabbitmq-plugins", "plugins"),
+];
 
 const VERBS_WITH_PASSWORDS: [&str; 4] = ["add_user", "change_password", "authenticate_user", "hash_password"];
 
@@ -65,6 +70,10 @@ mod tests {
             "rabbitmqctl add_user u -- -hunter2",
             "rabbitmqctl wait --pid 1 --timeout 60",
             "rabbitmq-diagnostics -q check_running",
+            "rabbitmq-diagnostics check_certificate_expiration --unit weeks --within 4",
+            "rabbitmq-upgrade await_online_quorum_plus_one -t 600",
+            "rabbitmq-queues rebalance all",
+            "rabbitmqctl set_vm_memory_high_watermark absolute 2GB",
         ] {
             assert!(matches!(parsed(line), Ok(Some(Command::Ctl(_)))), "{line}");
         }

@@ -52,7 +52,7 @@ enum Verb {
         #[arg(long, hide = true)]
         all: bool,
     },
-    /// Succeed if none of these is built in
+    /// Succeed, and warn of those that are built in and so stay enabled
     Disable {
         #[arg(required = true)]
         plugins: Vec<String>,
@@ -75,11 +75,10 @@ pub(super) fn run(Arguments { verb, output, .. }: Arguments) -> anyhow::Result<(
         }
         Verb::Disable { plugins } => {
             let (built_in, _) = partition(&plugins);
-            let names = built_in.join(", ");
-            ensure!(
-                built_in.is_empty(),
-                Exit::Software.because(format_args!("cannot disable what is built in: {names}"))
-            );
+            // This cannot fail, because Ansible disables every listed plugin that its task does not name.
+            for name in built_in {
+                output::print_stderr(format_args!("{name} is built in, and stays enabled."));
+            }
             output.info("Plugin configuration unchanged.")
         }
     }

@@ -1,14 +1,17 @@
 //! `warren serve`: prepares the process, runs the [`server`], and restarts the program if the node asks for that.
 
+use std::env;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::Context;
+use clap::Args;
 use warren_replication::{REMOVED_FILE, StopCause};
 
+use super::client::{self, Target};
 use super::exit::Exit;
 use super::{logging, pool};
-use crate::config::{Config, Options};
+use crate::config::{self, Config, Options};
 use crate::process::{self, StopRequests};
 use crate::{file_modes, server};
 
@@ -38,7 +41,7 @@ pub(super) async fn run(arguments: Arguments) -> anyhow::Result<()> {
         config.name.clone_from(&claimed.name);
     }
     // The program's path is read now, because an upgrade may replace the file while the node runs.
-    let program = std::env::current_exe();
+    let program = env::current_exe();
     let Err(error) = serve(&config, arguments.supervised).await else { return Ok(()) };
     if error.downcast_ref::<StopCause>().is_some_and(|cause| cause.wants_restart) {
         tracing::warn!("restarting: {error}");
@@ -53,13 +56,24 @@ pub(super) async fn run(arguments: Arguments) -> anyhow::Result<()> {
 }
 
 async fn serve(config: &Config, supervised: bool) -> anyhow::Result<()> {
-    logging::start(config.log_level, config.log_format);
+    let (set_log_level, _summaries) = logging::start(config.log_level, config.log_format);
+    for warning in config::unknown_variables(env::vars_os().map(|(name, _)| name), &known_variables()) {
+        tracing::warn!("{warning}");
+    }
+    process::ignore_hangups()?;
     process::raise_open_files_limit();
     let stop = StopRequests::listen()?;
     if supervised {
         stop.include_end_of_input();
     }
-    server::run(config, stop, || announce_ready(config, supervised)).await
+    server::run(config, stop, set_log_level, || announce_ready(config, supervised)).await
+}
+
+/// The variables of `serve`, and those of the commands that may run beside it in the same environment.
+fn known_variables() -> Vec<String> {
+    let commands = [Arguments::augment_args(clap::Command::default()), Target::augment_args(clap::Command::default())];
+    let of_flags = commands.iter().flat_map(clap::Command::get_arguments).filter_map(|flag| flag.get_env()?.to_str());
+    of_flags.chain(config::SECRET_VARIABLES).chain(client::VARIABLES_WITHOUT_FLAGS).map(str::to_owned).collect()
 }
 
 fn announce_ready(config: &Config, supervised: bool) {

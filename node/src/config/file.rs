@@ -7,7 +7,7 @@ use anyhow::{Context, anyhow, bail};
 use clap::Args;
 use toml::Spanned;
 
-use super::Options;
+use super::{Options, nearest};
 use crate::text::read_text;
 
 /// The keys that have no flag.
@@ -55,9 +55,8 @@ fn in_plain_words(message: &str) -> String {
 fn advice(key: &str, known: &[&str]) -> String {
     let key = key.to_lowercase().replace('_', "-");
     let key = key.trim_start_matches("warren-").trim_start_matches('-');
-    let rated = known.iter().map(|candidate| (strsim::jaro_winkler(key, candidate), candidate));
-    match rated.max_by(|one, other| one.0.total_cmp(&other.0)) {
-        Some((similarity, nearest)) if similarity >= SIMILARITY_MIN => format!("did you mean {nearest:?}?"),
+    match nearest(key, known) {
+        Some((nearest, similarity)) if similarity >= SIMILARITY_MIN => format!("did you mean {nearest:?}?"),
         _ => "the keys are the flags that `warren serve --help` lists".to_owned(),
     }
 }

@@ -1,8 +1,8 @@
 //! A node's configuration. A flag overrides a variable, which overrides the file, which overrides the default.
 //!
-//! `options` defines each setting once, for all three sources, and `file` reads the TOML file. [`Config::load`] merges
-//! the sources, checks the result and fills in the defaults. `security` does that for TLS and logins, and `secret`
-//! keeps secrets out of logs.
+//! `options` defines each setting once, for all three sources, with the types in `values`. `file` reads the
+//! TOML file, and `variables` warns of misspelt variables. [`Config::load`] merges the sources, checks the result and
+//! fills in the defaults. `security` does that for TLS and logins, and `secret` keeps secrets out of logs.
 
 mod file;
 mod options;
@@ -10,6 +10,8 @@ mod secret;
 mod security;
 #[cfg(test)]
 mod tests;
+mod values;
+mod variables;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZero;
@@ -19,9 +21,11 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use warren_replication::Timeouts;
 
-pub(crate) use self::options::{LogFormat, LogLevel, Options};
+pub(crate) use self::options::{LogFormat, Options};
 pub(crate) use self::secret::Secret;
 pub(crate) use self::security::DefaultUser;
+pub(crate) use self::values::{LogLevel, Size};
+pub(crate) use self::variables::unknown_variables;
 use crate::broker::LoginRules;
 use crate::net::{Network, TlsFiles, host_name};
 
@@ -34,9 +38,10 @@ pub(crate) const CLUSTER_PORT: u16 = 25672;
 /// Secrets have no flags, because every user of a machine can read a command line.
 pub(crate) const SECRET_VARIABLE: &str = "WARREN_CLUSTER_SECRET";
 const PASSWORD_VARIABLE: &str = "WARREN_DEFAULT_PASS";
+pub(crate) const SECRET_VARIABLES: [&str; 2] = [SECRET_VARIABLE, PASSWORD_VARIABLE];
 
-const BODY_BYTES_MAX_DEFAULT: usize = 16 << 20;
-const BODY_BYTES_MAX_CEILING: usize = 512 << 20;
+const BODY_BYTES_MAX_DEFAULT: u64 = 16 << 20;
+const BODY_BYTES_MAX_CEILING: u64 = 512 << 20;
 const DISK_FREE_BYTES_MIN_DEFAULT: u64 = 256 << 20;
 /// A lower limit would leave no room for compaction, or for the messages in flight when the alarm is raised.
 const DISK_FREE_BYTES_MIN_FLOOR: u64 = 128 << 20;
@@ -97,16 +102,13 @@ impl Config {
         let default_user = options.first_user()?;
         let name = options.name.unwrap_or_else(host_name);
         ensure!(!name.is_empty(), "name must not be empty");
-        let body_bytes_max = options.body_bytes_max.unwrap_or(BODY_BYTES_MAX_DEFAULT);
+        let body_bytes_max = options.body_bytes_max.map_or(BODY_BYTES_MAX_DEFAULT, |size| size.0);
         ensure!(
             (1..=BODY_BYTES_MAX_CEILING).contains(&body_bytes_max),
             "body-bytes-max must be from 1 to {BODY_BYTES_MAX_CEILING} (512 MiB), not {body_bytes_max}"
         );
-        let disk_free_bytes_min = options.disk_free_bytes_min.unwrap_or(DISK_FREE_BYTES_MIN_DEFAULT);
-        ensure!(
-            disk_free_bytes_min >= DISK_FREE_BYTES_MIN_FLOOR,
-            "disk-free-bytes-min must be at least {DISK_FREE_BYTES_MIN_FLOOR} (128 MiB), not {disk_free_bytes_min}"
-        );
+        let disk_free_bytes_min = options.disk_free_bytes_min.map_or(DISK_FREE_BYTES_MIN_DEFAULT, |size| size.0);
+        check_disk_free_bytes_min(disk_free_bytes_min)?;
         let peers = checked_peers(&options.peers.unwrap_or_default())?;
         let expect = options.expect.map(NonZero::get);
         let has_secret = options.cluster_secret.is_some() || options.cluster_secret_file.is_some();
@@ -121,24 +123,24 @@ impl Config {
                      `warren secret` makes one"
                 )
             })?;
-            Some(Peering { listen: options.cluster.unwrap_or(loopback(CLUSTER_PORT)), peers, expect, secret })
+            Some(Peering { listen: options.cluster.map_or(loopback(CLUSTER_PORT), |it| it.0), peers, expect, secret })
         };
         Ok(Self {
             name,
             zone: options.zone.map(|zone| zone.trim().to_owned()).filter(|zone| !zone.is_empty()),
             data_dir: options.data_dir.unwrap_or_else(|| DATA_DIR_DEFAULT.into()),
             data_pool: options.data_pool,
-            amqp: options.amqp.unwrap_or(loopback(AMQP_PORT)),
-            http: options.http.unwrap_or(loopback(HTTP_PORT)),
-            amqps: options.amqps,
-            https: options.https,
+            amqp: options.amqp.map_or(loopback(AMQP_PORT), |it| it.0),
+            http: options.http.map_or(loopback(HTTP_PORT), |it| it.0),
+            amqps: options.amqps.map(|it| it.0),
+            https: options.https.map(|it| it.0),
             tls,
             proxies: options.proxy_from.unwrap_or_default(),
             logins,
             default_user,
             definitions: options.definitions,
             peering,
-            body_bytes_max,
+            body_bytes_max: body_bytes_max.try_into()?,
             disk_free_bytes_min,
             waits: Timeouts {
                 heal_after: Duration::from_secs(
@@ -148,11 +150,25 @@ impl Config {
                     options.unload_after_seconds.unwrap_or(UNLOAD_AFTER_SECONDS_DEFAULT).into(),
                 ),
             },
-            memory_bytes_max: options.memory_bytes_max,
+            memory_bytes_max: options.memory_bytes_max.map(|size| size.0),
             log_level: options.log_level.unwrap_or(LogLevel::Info),
             log_format: options.log_format.unwrap_or(LogFormat::Text),
         })
     }
+}
+
+pub(crate) fn check_disk_free_bytes_min(bytes: u64) -> anyhow::Result<()> {
+    ensure!(
+        bytes >= DISK_FREE_BYTES_MIN_FLOOR,
+        "disk-free-bytes-min must be at least {DISK_FREE_BYTES_MIN_FLOOR} (128 MiB), not {bytes}"
+    );
+    Ok(())
+}
+
+/// The one of the `known` names that is most like `name`, and their similarity from 0 to 1.
+fn nearest<'a>(name: &str, known: &[&'a str]) -> Option<(&'a str, f64)> {
+    let rated = known.iter().map(|&candidate| (candidate, strsim::jaro_winkler(name, candidate)));
+    rated.max_by(|one, other| one.1.total_cmp(&other.1))
 }
 
 /// The data directory that a configuration file names, if it names one.

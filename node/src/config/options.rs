@@ -1,12 +1,12 @@
 //! The settings as they are written. One definition serves the flags, the variables and the file.
 
-use std::net::SocketAddr;
 use std::num::NonZero;
 use std::path::PathBuf;
 
 use serde::Deserialize;
 
 use super::secret::Secret;
+use super::values::{ListenAddress, LogLevel, Size};
 use crate::broker::{CertificateName, Hashing};
 use crate::net::Network;
 
@@ -33,16 +33,16 @@ pub(crate) struct Options {
     pub(super) data_pool: Option<PathBuf>,
 
     /// Where to listen for AMQP clients [default: 127.0.0.1:5672]
-    #[arg(long, env = "WARREN_AMQP", value_name = "IP:PORT")]
-    pub(super) amqp: Option<SocketAddr>,
+    #[arg(long, env = "WARREN_AMQP", value_name = "HOST:PORT")]
+    pub(super) amqp: Option<ListenAddress>,
 
     /// Where to serve the HTTP API [default: 127.0.0.1:15672]
-    #[arg(long, env = "WARREN_HTTP", value_name = "IP:PORT")]
-    pub(super) http: Option<SocketAddr>,
+    #[arg(long, env = "WARREN_HTTP", value_name = "HOST:PORT")]
+    pub(super) http: Option<ListenAddress>,
 
     /// Where to listen for peers, if there are any [default: 127.0.0.1:25672]
-    #[arg(long, env = "WARREN_CLUSTER", value_name = "IP:PORT")]
-    pub(super) cluster: Option<SocketAddr>,
+    #[arg(long, env = "WARREN_CLUSTER", value_name = "HOST:PORT")]
+    pub(super) cluster: Option<ListenAddress>,
 
     /// Any member of the cluster, or all its initial nodes, with commas between them; a DNS name may resolve to several
     #[arg(long, env = "WARREN_PEERS", value_name = "HOST:PORT", value_delimiter = ',')]
@@ -68,12 +68,12 @@ pub(crate) struct Options {
     pub(super) cluster_secret_file: Option<PathBuf>,
 
     /// Where to listen for AMQP clients with TLS, usually on port 5671
-    #[arg(long, env = "WARREN_AMQPS", value_name = "IP:PORT")]
-    pub(super) amqps: Option<SocketAddr>,
+    #[arg(long, env = "WARREN_AMQPS", value_name = "HOST:PORT")]
+    pub(super) amqps: Option<ListenAddress>,
 
     /// Where to serve the HTTP API with TLS, usually on port 15671
-    #[arg(long, env = "WARREN_HTTPS", value_name = "IP:PORT")]
-    pub(super) https: Option<SocketAddr>,
+    #[arg(long, env = "WARREN_HTTPS", value_name = "HOST:PORT")]
+    pub(super) https: Option<ListenAddress>,
 
     /// This node's certificate, then any intermediate ones, in PEM
     #[arg(long, env = "WARREN_TLS_CERT", value_name = "FILE")]
@@ -122,36 +122,25 @@ pub(crate) struct Options {
     #[arg(long, env = "WARREN_DEFINITIONS", value_name = "FILE")]
     pub(super) definitions: Option<PathBuf>,
 
-    /// The largest message body, up to 512 MiB [default: 16777216]
-    #[arg(long, env = "WARREN_BODY_BYTES_MAX", value_name = "BYTES")]
-    pub(super) body_bytes_max: Option<usize>,
+    /// The largest message body, up to 512 MiB [default: 16MiB]
+    #[arg(long, env = "WARREN_BODY_BYTES_MAX", value_name = "SIZE")]
+    pub(super) body_bytes_max: Option<Size>,
 
-    /// Raise the disk alarm below this much free space, at least 128 MiB [default: 268435456]
-    #[arg(long, env = "WARREN_DISK_FREE_BYTES_MIN", value_name = "BYTES")]
-    pub(super) disk_free_bytes_min: Option<u64>,
+    /// Raise the disk alarm below this much free space, at least 128 MiB [default: 256MiB]
+    #[arg(long, env = "WARREN_DISK_FREE_BYTES_MIN", value_name = "SIZE")]
+    pub(super) disk_free_bytes_min: Option<Size>,
 
     /// Raise the memory alarm above this much memory [default: 60% of the cgroup's limit, or of the machine]
-    #[arg(long, env = "WARREN_MEMORY_BYTES_MAX", value_name = "BYTES")]
-    pub(super) memory_bytes_max: Option<u64>,
+    #[arg(long, env = "WARREN_MEMORY_BYTES_MAX", value_name = "SIZE")]
+    pub(super) memory_bytes_max: Option<Size>,
 
     /// How much to log [default: info]
-    #[arg(long, env = "WARREN_LOG_LEVEL", value_name = "LEVEL")]
+    #[arg(long, env = "WARREN_LOG_LEVEL", value_name = "LEVEL", ignore_case = true)]
     pub(super) log_level: Option<LogLevel>,
 
     /// How to write logs [default: text]
     #[arg(long, env = "WARREN_LOG_FORMAT", value_name = "FORMAT")]
     pub(super) log_format: Option<LogFormat>,
-}
-
-/// The least important events that are logged.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum LogLevel {
-    Error,
-    Warn,
-    Info,
-    Debug,
-    Trace,
 }
 
 /// Lines for people, or a JSON object on each line.

@@ -28,6 +28,13 @@ fn the_example_has_no_peers_until_it_is_filled_in() {
 }
 
 #[test]
+fn sizes_addresses_and_levels_may_be_written_as_people_write_them() {
+    let config = from_file("memory-bytes-max = '2GB'\namqp = 'localhost:5673'\nlog-level = 'WARNING'").unwrap();
+    assert_eq!((config.memory_bytes_max, config.log_level), (Some(2_000_000_000), LogLevel::Warn));
+    assert_eq!(config.amqp.to_string(), "127.0.0.1:5673");
+}
+
+#[test]
 fn a_file_saved_on_windows_reads_the_same() {
     let windows = format!("\u{feff}{}", example().replace('\n', "\r\n"));
     assert_eq!(from_file(&windows).unwrap(), from_file(&example()).unwrap());
@@ -82,9 +89,10 @@ fn a_mistake_is_named_in_one_line() {
         ("tls-client-cert = 'required'", "tls-client-cert and tls-login need tls-client-ca"),
         ("default-user = 'admin'", "default-user needs a password"),
         ("default-pass = 'a'\ndefault-pass-file = 'b'", "default-pass and default-pass-file are both set"),
-        ("amqp = '5672'", "line 1: invalid socket address"),
-        ("memory-bytes-max = '4GiB'", "line 1: invalid type: string \"4GiB\", expected a whole number without quotes"),
-        ("log-level = 'loud'", "line 1: unknown variant `loud`"),
+        ("amqp = '5672'", "line 1: \"5672\" is not an address such as"),
+        ("memory-bytes-max = '4 gigs'", "line 1: \"4 gigs\" is not a size such as"),
+        ("unload-after-seconds = '1m'", "line 1: invalid type: string \"1m\", expected a whole number without quotes"),
+        ("log-level = 'loud'", "line 1: \"loud\" is not one of the levels"),
         ("name = ''", "name must not be empty"),
         ("body-bytes-max = 536870913", "body-bytes-max must be from 1 to 536870912"),
         ("peers = ['n2']", "the peer \"n2\" is not of the form host:port"),

@@ -22,7 +22,7 @@ use self::batches::{Batches, LabelledCommand};
 pub(crate) use self::export::export;
 use self::plan::{ImportStep, Plan};
 use crate::blocking::run_blocking;
-use crate::broker::{self, Broker, Error, ErrorKind};
+use crate::broker::{self, Broker, Error, ErrorKind, SYSTEM_USER};
 
 /// Room for about 100,000 queues with their bindings, however the file is spaced.
 pub(crate) const FILE_BYTES_MAX: usize = 64 << 20;
@@ -54,9 +54,14 @@ enum OnConflict {
     Skip,
 }
 
-/// Imports a file, into the virtual hosts that it names or all of it `into` one.
-pub(crate) async fn import(broker: &Broker, file: Bytes, into: Option<&str>) -> Result<Vec<Skipped>, ImportError> {
-    import_with(broker, file, into.map(str::to_owned), OnConflict::Refuse).await
+/// Imports a file in the name of `user`, into the virtual hosts that it names or all of it `into` one.
+pub(crate) async fn import(
+    broker: &Broker,
+    user: &str,
+    file: Bytes,
+    into: Option<&str>,
+) -> Result<Vec<Skipped>, ImportError> {
+    import_with(broker, user, file, into.map(str::to_owned), OnConflict::Refuse).await
 }
 
 /// Imports a file as a node starts, and retries until the cluster has taken all of it.
@@ -66,7 +71,7 @@ pub(crate) async fn import(broker: &Broker, file: Bytes, into: Option<&str>) -> 
 pub(crate) async fn load(broker: &Broker, path: &Path) -> anyhow::Result<()> {
     let file = Bytes::from(std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?);
     let skipped = loop {
-        match import_with(broker, file.clone(), None, OnConflict::Skip).await {
+        match import_with(broker, SYSTEM_USER, file.clone(), None, OnConflict::Skip).await {
             Err(ImportError::Failed(Error::Unavailable(cause))) => {
                 tracing::warn!("the definitions are not imported yet: {cause}");
             }
@@ -85,6 +90,7 @@ pub(crate) async fn load(broker: &Broker, path: &Path) -> anyhow::Result<()> {
 
 async fn import_with(
     broker: &Broker,
+    user: &str,
     file: Bytes,
     into: Option<String>,
     on_conflict: OnConflict,
@@ -108,7 +114,7 @@ async fn import_with(
         Batches::check(catalog, all).map(|batches| (batches, skipped))
     };
     let (batches, skipped) = run_blocking(prepare).await?;
-    batches.apply(|commands| broker.administer_all(commands)).await?;
+    batches.apply(|commands| broker.administer_all(user, commands)).await?;
     Ok(skipped)
 }
 
@@ -118,7 +124,7 @@ async fn to_command(broker: &Broker, step: ImportStep) -> Result<Command, Error>
         ImportStep::User(name, form) => form.command(broker, &name).await?,
         ImportStep::Exchange(vhost, spec) => Command::DeclareExchange(broker.exchange_record(&vhost, spec)?),
         ImportStep::Queue(vhost, spec) => {
-            Command::DeclareQueue(broker.replicated_queue(&vhost, spec, Locator::Balanced).await?)
+            Command::DeclareQueue(broker.replicated_queue(&vhost, spec, Locator::Balanced, None).await?)
         }
     };
     broker::check_command(&command).map(|()| command)

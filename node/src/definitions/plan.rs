@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value as Json;
 use serde_json::value::RawValue;
+use warren_machine::Value;
 use warren_machine::catalog::{
-    Binding, Command, DELAYED_TYPE, Limit, LimitScope, Owner, QUEUE_TYPE, RESERVED_PREFIX, Resource,
-    STANDARD_EXCHANGES, Tier,
+    Binding, Command, DEFAULT_VHOST, DELAYED_TYPE, EVENT_EXCHANGE, Limit, LimitScope, Owner, QUEUE_TYPE,
+    RESERVED_PREFIX, Resource, STANDARD_EXCHANGES, Tier,
 };
 use warren_machine::routing::ExchangeKind;
-use warren_machine::{Table, Value};
 
 use super::{FILE_BYTES_MAX, Skipped, name_item};
 use crate::broker::{BindingSpec, Error, ExchangeSpec, QueueSpec, keys_without_a_feature};
@@ -18,8 +18,8 @@ use crate::json::form;
 /// What RabbitMQ keeps about itself among the global parameters.
 const PRIVATE_PARAMETERS: [&str; 2] = ["internal_cluster_id", "imported_definition_hash"];
 
-/// Exchanges that RabbitMQ creates by itself and Warren lacks. A file has only their bindings.
-const MISSING_EXCHANGES: [&str; 2] = ["amq.rabbitmq.log", "amq.rabbitmq.event"];
+/// An exchange that RabbitMQ creates by itself and Warren lacks. A file has only its bindings.
+const LOG_EXCHANGE: &str = "amq.rabbitmq.log";
 
 /// What a file asks for, before anything has been checked against the cluster.
 pub(super) struct Plan {
@@ -37,6 +37,24 @@ pub(super) enum ImportStep {
     Exchange(String, ExchangeSpec),
     /// A queue, with its virtual host.
     Queue(String, QueueSpec),
+}
+
+impl ImportStep {
+    /// Steps are taken in the order of their sections, but for those that this puts later.
+    fn phase(&self) -> u8 {
+        match self {
+            Self::Ready(
+                Command::PutVhost(_)
+                | Command::PutTopicPermission(_)
+                | Command::SetLimit { holder: LimitScope::User(_), .. },
+            )
+            | Self::User(..) => 0,
+            // An exported virtual host may have more queues than its limit allows.
+            Self::Ready(Command::SetLimit { limit: Limit::Queues, .. }) => 2,
+            // These include the permissions that are given with a user, which must follow the topic permissions.
+            _ => 1,
+        }
+    }
 }
 
 /// Whether a section concerns the whole cluster, or can be imported into one virtual host.
@@ -87,10 +105,7 @@ impl Plan {
         for (section, _) in sections.iter().filter(|(_, it)| items_of(it).is_some_and(|items| !items.is_empty())) {
             planner.skip(section, "definitions have no such section");
         }
-        // Limits on queues go last, because an exported virtual host may have more queues than its limit allows.
-        let is_queue_limit =
-            |step: &ImportStep| matches!(step, ImportStep::Ready(Command::SetLimit { limit: Limit::Queues, .. }));
-        planner.plan.steps.sort_by_key(|(_, step)| is_queue_limit(step));
+        planner.plan.steps.sort_by_key(|(_, step)| step.phase());
         Ok(planner.plan)
     }
 }
@@ -163,13 +178,19 @@ impl Planner<'_> {
         if defaults_to_streams {
             self.skip(&item.label, "its default queue type is left out: Warren has no streams");
         }
-        self.add(item, form::read::<form::Vhost>(&fields)?.command(name)?);
+        let mut form: form::Vhost = form::read(&fields)?;
+        let limits = form.take_limits(name)?;
+        self.add(item, form.command(name)?);
+        self.add(item, Command::Batch(limits));
         Ok(())
     }
 
     fn user(&mut self, item: &Item<'_>) -> Result<(), Error> {
         let name = item.text("name")?;
-        self.plan.steps.push((item.label.clone(), ImportStep::User(name.to_owned(), form::read(item.fields)?)));
+        let mut form: form::User = form::read(item.fields)?;
+        let permissions = form.take_permissions(name)?;
+        self.plan.steps.push((item.label.clone(), ImportStep::User(name.to_owned(), form)));
+        self.add(item, Command::Batch(permissions));
         if let Some(limits) = item.fields.get("limits") {
             self.add(item, form::limits(&LimitScope::User(name.to_owned()), limits.clone())?);
         }
@@ -229,8 +250,10 @@ impl Planner<'_> {
         if kind.starts_with("x-") && kind != DELAYED_TYPE && ExchangeKind::from_name(kind).is_none() {
             self.skip(&item.label, &Error::Unsupported(format!("exchange type '{kind}'")).to_string());
             self.left_out.insert((vhost, Resource::Exchange(spec.name)));
-        } else if STANDARD_EXCHANGES.iter().any(|&(name, _)| name == spec.name) {
-            // Every virtual host already has the standard exchanges.
+        } else if STANDARD_EXCHANGES.iter().any(|&(name, _)| name == spec.name)
+            || (spec.name == EVENT_EXCHANGE && vhost == DEFAULT_VHOST)
+        {
+            // The virtual host has it already.
         } else if spec.name.starts_with(RESERVED_PREFIX) {
             self.skip(&item.label, "its name is reserved, and Warren has no such exchange");
             self.left_out.insert((vhost, Resource::Exchange(spec.name)));
@@ -242,11 +265,14 @@ impl Planner<'_> {
 
     fn queue(&mut self, item: &Item<'_>) -> Result<(), Error> {
         let vhost = self.vhost_of(item)?;
-        let mut spec = form::read::<form::Queue>(item.fields)?.spec(item.text("name")?);
+        let form: form::Queue = form::read(item.fields)?;
+        if form.node.is_some() {
+            self.skip(&item.label, "its node is left out: an import spreads the queues over the nodes");
+        }
+        let mut spec = form.spec(item.text("name")?)?;
         spec.durable |= item.is_durable_by_default();
-        normalize_queue_type(&mut spec.arguments, item.fields["type"].as_str());
         match spec.arguments.get(QUEUE_TYPE).and_then(Value::as_str) {
-            Some(kind @ ("stream" | "rabbit_mqtt_qos0_queue")) => {
+            Some(kind @ ("stream" | "rabbit_stream_queue" | "rabbit_mqtt_qos0_queue")) => {
                 self.skip(&item.label, &Error::Unsupported(format!("queue type '{kind}'")).to_string());
                 self.left_out.insert((vhost, Resource::Queue(spec.name)));
             }
@@ -268,7 +294,7 @@ impl Planner<'_> {
         let form: form::Binding = form::read(item.fields)?;
         let BindingSpec { source, destination, key, arguments } = form.spec(item.text("source")?, destination);
         let ends = [Resource::Exchange(source.clone()), destination.clone()];
-        if MISSING_EXCHANGES.contains(&source.as_str()) {
+        if source == LOG_EXCHANGE || (source == EVENT_EXCHANGE && vhost != DEFAULT_VHOST) {
             self.skip(&item.label, &Error::Unsupported(format!("exchange '{source}'")).to_string());
         } else if ends.into_iter().any(|end| self.left_out.contains(&(vhost.clone(), end))) {
             self.skip(&item.label, "one of its ends is left out");
@@ -294,20 +320,5 @@ impl Planner<'_> {
 
     fn skip(&mut self, item: &str, reason: &str) {
         self.plan.skipped.push(Skipped { item: item.to_owned(), reason: reason.to_owned() });
-    }
-}
-
-/// Puts a queue's type into its arguments. Some versions of RabbitMQ give it `beside` them, and some write `undefined`
-/// for none.
-fn normalize_queue_type(arguments: &mut Table, beside: Option<&str>) {
-    if arguments.get(QUEUE_TYPE).is_none_or(|given| given.as_str() == Some("undefined")) {
-        arguments.remove(QUEUE_TYPE);
-        let beside = beside.map(|kind| match kind {
-            "rabbit_classic_queue" => "classic",
-            "rabbit_quorum_queue" => "quorum",
-            "rabbit_stream_queue" => "stream",
-            other => other,
-        });
-        arguments.extend(beside.map(|kind| (QUEUE_TYPE.to_owned(), kind.into())));
     }
 }

@@ -71,7 +71,7 @@ fn what_warren_has_no_feature_for_is_named_and_takes_its_bindings_along() {
         "policies": [{ "name": "p", "pattern": "", "definition": { "federation-upstream-set": "all" } }],
         "exchanges": [{ "name": "dice", "type": "x-random" }, { "name": "amq.direct", "type": "direct" }],
         "queues": [{ "name": "log", "arguments": { "x-queue-type": "stream" } }],
-        "bindings": [bind("dice", "q"), bind("amq.direct", "log"), bind("amq.rabbitmq.event", "q"), bind("", "q")],
+        "bindings": [bind("dice", "q"), bind("amq.direct", "log"), bind("amq.rabbitmq.log", "q"), bind("", "q")],
         "queus": [{}],
     });
     expect![[r"
@@ -82,7 +82,7 @@ fn what_warren_has_no_feature_for_is_named_and_takes_its_bindings_along() {
         skipped queues[0] (name 'log'): queue type 'stream' is not supported by this version of Warren
         skipped bindings[0] (source 'dice', destination 'q'): one of its ends is left out
         skipped bindings[1] (source 'amq.direct', destination 'log'): one of its ends is left out
-        skipped bindings[2] (source 'amq.rabbitmq.event', destination 'q'): exchange 'amq.rabbitmq.event' is not supported by this version of Warren
+        skipped bindings[2] (source 'amq.rabbitmq.log', destination 'q'): exchange 'amq.rabbitmq.log' is not supported by this version of Warren
         skipped queus: definitions have no such section"]].assert_eq(&read_json(&file).lines().filter(|line| line.starts_with("skipped")).join("\n"));
 }
 

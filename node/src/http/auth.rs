@@ -120,7 +120,8 @@ fn visible_vhosts(
 /// Refuses a changing request that a page of another site has made a browser send (CSRF).
 pub(super) fn refuse_other_sites<Caller>(request: &Call<Caller>) -> Result<(), Failure> {
     if !request.method().is_safe() && is_from_another_site(request.headers()) {
-        let reason = "a page of another site may not change anything";
+        let reason = "a page of another site may not change anything; if this is the console behind a proxy, have the \
+                      proxy pass on the browser's Host header";
         return Err(Failure::new(StatusCode::FORBIDDEN, "cross_site_request", reason));
     }
     Ok(())

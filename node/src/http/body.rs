@@ -1,7 +1,6 @@
 //! Reads request bodies, with bounds on their size, their time and the memory of all together.
 
 use std::collections::HashMap;
-use std::num::ParseIntError;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -16,6 +15,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Failure;
+use crate::json::Whole;
 
 /// The largest body of any request but a publish or an import of definitions.
 pub(super) const JSON_BYTES_MAX: usize = 1 << 20;
@@ -144,16 +144,19 @@ pub(super) struct Count(pub(super) usize);
 #[serde(untagged, expecting = "expected a whole number from 0")]
 enum Number {
     Bare(usize),
+    WithFraction(Whole),
     Quoted(String),
 }
 
 impl TryFrom<Number> for Count {
-    type Error = ParseIntError;
+    type Error = &'static str;
 
     fn try_from(number: Number) -> Result<Self, Self::Error> {
-        match number {
-            Number::Bare(count) => Ok(Self(count)),
-            Number::Quoted(text) => text.parse().map(Self),
-        }
+        let count = match number {
+            Number::Bare(count) => Some(count),
+            Number::WithFraction(Whole(count)) => count.try_into().ok(),
+            Number::Quoted(text) => text.parse().ok(),
+        };
+        count.map(Self).ok_or("expected a whole number from 0")
     }
 }

@@ -56,9 +56,16 @@ impl Call {
         .await
     }
 
+    /// Applies the command that creates or changes an object, and the commands that go with it, all or none.
+    pub(super) async fn administer_together(&self, first: Command, more: Vec<Command>) -> Result<(), Failure> {
+        let command = if more.is_empty() { first } else { Command::Batch([vec![first], more].concat()) };
+        self.broker().administer(self.user().name(), command).await?;
+        Ok(())
+    }
+
     /// Applies an operator's command, and answers 201, 204 or 404 according to its outcome.
     pub(super) async fn administer(&self, command: Command) -> Reply {
-        match self.broker().administer(command).await? {
+        match self.broker().administer(self.user().name(), command).await? {
             Done::Absent => Err(Failure::not_found()),
             done => reply::put(done == Done::Created),
         }

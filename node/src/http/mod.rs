@@ -40,6 +40,7 @@ use self::reply::Reply;
 use self::request::{Anonymous, Call};
 use self::route::Route;
 use crate::broker::{Broker, TokenKey};
+use crate::config::LogLevel;
 use crate::net::{self, Acceptor, Certificates, ConnectionLimit, ConnectionPermit, Listener, Peer};
 
 /// The limit on connections that have logged in. With few file descriptors it is lower, to leave enough for AMQP
@@ -72,7 +73,11 @@ pub(crate) struct ProcessContext {
     pub(crate) stop: CancellationToken,
     /// Signs the console's login tokens.
     pub(crate) token_key: TokenKey,
+    pub(crate) set_log_level: SetLogLevel,
 }
+
+/// Changes how much the process logs.
+pub(crate) type SetLogLevel = Box<dyn Fn(LogLevel) + Send + Sync>;
 
 /// The HTTP server. Clones share the same routes and state.
 #[derive(Clone)]

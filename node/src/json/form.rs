@@ -1,19 +1,23 @@
 //! The JSON bodies that create or change an object. The object's names come from the request's path, or from other
 //! fields of an item in a definitions file.
 //!
-//! Unknown fields are ignored, so that the output of [`show`](super::show) can be sent back.
+//! Unknown fields are ignored, so that the output of [`show`](super::show) can be sent back. A field that asks for
+//! something is honoured or refused.
+
+use std::collections::BTreeMap;
+use std::mem;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 use warren_machine::catalog::{
-    self, ApplyTo, Command, GlobalParameter, Limit, LimitScope, PasswordHash, Pattern, PatternError, QueueType,
-    Resource, Tier, UserUpdate, VhostUpdate,
+    self, ApplyTo, Command, GlobalParameter, Limit, LimitScope, PasswordHash, Pattern, PatternError, QUEUE_TYPE,
+    QueueType, Resource, Tier, UserUpdate, VhostUpdate,
 };
 
 use super::lenient::{Nested, Secret, Tags};
-use super::{Arguments, Flag};
+use super::{Arguments, Flag, Whole};
 use crate::broker::{BindingSpec, Broker, Error, ExchangeSpec, QueueSpec};
 
 /// The component of the runtime parameters that are operator policies.
@@ -42,9 +46,24 @@ pub struct User {
     password_hash: Option<Secret>,
     hashing_algorithm: Option<String>,
     tags: Option<Tags>,
+    #[serde(default)]
+    limits: Arguments,
+    /// By virtual host.
+    permissions: Option<BTreeMap<String, Permission>>,
 }
 
 impl User {
+    /// The commands that set the limits in the form. Other limits stay.
+    pub fn take_limits(&mut self, name: &str) -> Result<Vec<Command>, Error> {
+        set_limits(&LimitScope::User(name.to_owned()), mem::take(&mut self.limits))
+    }
+
+    /// The commands that grant the permissions in the form. Other permissions stay.
+    pub fn take_permissions(&mut self, name: &str) -> Result<Vec<Command>, Error> {
+        let permissions = self.permissions.take().unwrap_or_default();
+        permissions.into_iter().map(|(vhost, permission)| permission.command(&vhost, name)).collect()
+    }
+
     /// The command for the user of this name. An unchanged password keeps its hash, so that sending a form twice
     /// changes nothing.
     pub async fn command(self, broker: &Broker, name: &str) -> Result<Command, Error> {
@@ -84,17 +103,26 @@ pub struct Vhost {
     default_queue_type: Option<String>,
     tracing: Option<Flag>,
     protected_from_deletion: Option<Flag>,
+    #[serde(default)]
+    limits: Arguments,
     /// Definitions files nest the same fields here.
     metadata: Option<Box<Self>>,
 }
 
 impl Vhost {
+    /// The commands that set the limits in the form. Other limits stay.
+    pub fn take_limits(&mut self, name: &str) -> Result<Vec<Command>, Error> {
+        let mut commands = self.metadata.as_mut().map_or(Ok(Vec::new()), |metadata| metadata.take_limits(name))?;
+        commands.extend(set_limits(&LimitScope::Vhost(name.to_owned()), mem::take(&mut self.limits))?);
+        Ok(commands)
+    }
+
     /// The command for the virtual host of this name.
     pub fn command(self, name: &str) -> Result<Command, Error> {
         let metadata = self.metadata.unwrap_or_default();
         let default_queue_type = match self.default_queue_type.or(metadata.default_queue_type).as_deref() {
             None | Some("" | "undefined") => None,
-            Some(other) => Some(QueueType::from_name(other).ok_or_else(|| {
+            Some(other) => Some(QueueType::from_any_name(other).ok_or_else(|| {
                 Error::Unacceptable(format!("default_queue_type must be 'classic' or 'quorum', not '{other}'"))
             })?),
         };
@@ -120,13 +148,19 @@ pub fn limit(holder: LimitScope, name: &str, value: Option<i64>) -> Result<Comma
 
 /// The command that replaces all limits by those in a JSON object.
 pub fn limits(holder: &LimitScope, given: Json) -> Result<Command, Error> {
-    let Arguments(given) = given.try_into().map_err(|why| Error::invalid(format_args!("limits: {why}")))?;
-    let left_out = limits_of(holder).map(Limit::name).into_iter().filter(|&name| !given.contains_key(name));
-    let set = given.iter().map(|(name, value)| match value {
-        warren_machine::Value::Int(value) => limit(holder.clone(), name, Some(*value)),
+    let given: Arguments = given.try_into().map_err(|why| Error::invalid(format_args!("limits: {why}")))?;
+    let left_out: Vec<_> = limits_of(holder).into_iter().filter(|limit| !given.0.contains_key(limit.name())).collect();
+    let mut commands = set_limits(holder, given)?;
+    commands.extend(left_out.into_iter().map(|limit| Command::SetLimit { holder: holder.clone(), limit, value: None }));
+    Ok(Command::Batch(commands))
+}
+
+fn set_limits(holder: &LimitScope, given: Arguments) -> Result<Vec<Command>, Error> {
+    let set = |(name, value): (String, _)| match value {
+        warren_machine::Value::Int(value) => limit(holder.clone(), &name, Some(value)),
         _ => Err(Error::invalid(format_args!("{name} should be a whole number"))),
-    });
-    set.chain(left_out.map(|name| limit(holder.clone(), name, None))).collect::<Result<_, _>>().map(Command::Batch)
+    };
+    given.with_whole_numbers().into_iter().map(set).collect()
 }
 
 fn limits_of(holder: &LimitScope) -> [Limit; 2] {
@@ -187,9 +221,9 @@ fn pattern(field: &str, checked: Result<Pattern, PatternError>) -> Result<Patter
 pub struct Policy {
     pattern: String,
     definition: Arguments,
-    #[serde(rename = "apply-to")]
+    #[serde(rename = "apply-to", alias = "apply_to")]
     apply_to: Option<String>,
-    priority: Option<i64>,
+    priority: Option<Whole>,
 }
 
 impl Policy {
@@ -208,8 +242,8 @@ impl Policy {
             name: name.to_owned(),
             pattern: pattern("pattern", Pattern::new(&self.pattern))?,
             apply_to: ApplyTo::from_name(apply_to).ok_or_else(unknown)?,
-            priority: self.priority.unwrap_or_default(),
-            definition: self.definition.0,
+            priority: self.priority.unwrap_or_default().0,
+            definition: self.definition.with_whole_numbers(),
         }))
     }
 }
@@ -254,14 +288,33 @@ impl Parameter {
 pub struct Queue {
     durable: Flag,
     auto_delete: Flag,
+    exclusive: Flag,
     arguments: Arguments,
+    /// Some versions of RabbitMQ give the type here, and not among the arguments.
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    /// The name of the node that should lead a new queue.
+    pub node: Option<String>,
 }
 
 impl Queue {
     /// The declaration of the queue of this name.
-    pub fn spec(self, name: &str) -> QueueSpec {
-        let Self { durable: Flag(durable), auto_delete: Flag(auto_delete), arguments: Arguments(arguments) } = self;
-        QueueSpec { name: name.to_owned(), durable, exclusive: false, auto_delete, arguments }
+    pub fn spec(self, name: &str) -> Result<QueueSpec, Error> {
+        if self.exclusive.0 {
+            return Err(Error::Unacceptable("only a connection can declare an exclusive queue".to_owned()));
+        }
+        let mut arguments = self.arguments.with_whole_numbers();
+        arguments.retain(|name, value| name != QUEUE_TYPE || value.as_str() != Some("undefined"));
+        if let Some(kind) = self.kind.filter(|kind| !["", "undefined"].contains(&kind.as_str())) {
+            let known = QueueType::from_any_name(&kind);
+            let name = known.map_or(kind.as_str(), |known| known.name());
+            let given = arguments.entry(QUEUE_TYPE.to_owned()).or_insert_with(|| name.into());
+            if given.as_str().and_then(QueueType::from_any_name) != known {
+                return Err(Error::Unacceptable(format!("the type '{kind}' contradicts the argument {QUEUE_TYPE}")));
+            }
+        }
+        let name = name.to_owned();
+        Ok(QueueSpec { name, durable: self.durable.0, exclusive: false, auto_delete: self.auto_delete.0, arguments })
     }
 }
 

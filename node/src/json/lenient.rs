@@ -39,6 +39,40 @@ impl TryFrom<Json> for Arguments {
     }
 }
 
+impl Arguments {
+    /// For the arguments of queues, the keys of policies, and limits. Some languages write every number like `1.0`.
+    /// Only the multiplier of a retry may have a fraction.
+    pub(super) fn with_whole_numbers(self) -> Table {
+        let convert = |(name, value): (String, Value)| match value {
+            Value::Float(number) if !name.ends_with("-multiplier") => {
+                (name, whole(number.into()).map_or(value, Value::Int))
+            }
+            _ => (name, value),
+        };
+        self.0.into_iter().map(convert).collect()
+    }
+}
+
+/// A whole number, which may be written like `1.0`.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(try_from = "Json")]
+pub struct Whole(pub i64);
+
+impl TryFrom<Json> for Whole {
+    type Error = &'static str;
+
+    fn try_from(json: Json) -> Result<Self, Self::Error> {
+        json.as_i64().or_else(|| whole(json.as_f64()?)).map(Self).ok_or("expected a whole number")
+    }
+}
+
+#[expect(clippy::cast_possible_truncation, reason = "the number is checked first")]
+fn whole(number: f64) -> Option<i64> {
+    /// Beyond this, a float may not be the number that was written.
+    const EXACT_MAX: f64 = 9_007_199_254_740_992.0;
+    (number.fract() == 0.0 && number.abs() <= EXACT_MAX).then_some(number as i64)
+}
+
 fn depth(json: &Json) -> usize {
     match json {
         Json::Array(values) => 1 + values.iter().map(depth).max().unwrap_or_default(),

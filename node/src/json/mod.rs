@@ -11,7 +11,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value as Json;
 use warren_machine::{Table, Value};
 
-pub use self::lenient::{Arguments, Flag};
+pub use self::lenient::{Arguments, Flag, Whole};
 
 /// A value as JSON. What JSON has no type for becomes a number or a string.
 pub fn to_json(value: &Value) -> Json {
@@ -35,6 +35,12 @@ pub fn to_json(value: &Value) -> Json {
 /// A table as a JSON object.
 pub fn table_to_json(table: &Table) -> Json {
     table.iter().map(|(name, value)| (name.as_str(), to_json(value))).collect()
+}
+
+/// Arguments as RabbitMQ's API shows them. A definitions file keeps `null`, so that a void value is imported as one.
+pub fn arguments_to_json(arguments: &Table) -> Json {
+    let show = |value: &Value| if *value == Value::Void { "undefined".into() } else { to_json(value) };
+    arguments.iter().map(|(name, value)| (name.as_str(), show(value))).collect()
 }
 
 /// Converts JSON to a value. The JSON parser has already bounded the nesting.

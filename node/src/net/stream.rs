@@ -11,7 +11,7 @@ use tokio::net::{TcpStream, UnixStream};
 use tokio::time::timeout;
 use tokio_rustls::server::TlsStream;
 
-/// How long the last records of a TLS connection wait for a client that does not read.
+/// How long a client gets to close its end, once the server has closed its own.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// An established connection. Written bytes may wait in a buffer until the stream is flushed.
@@ -47,11 +47,17 @@ impl Stream {
         matches!(readiness, Some(Ok(readiness)) if readiness.is_read_closed())
     }
 
-    /// Closes the connection cleanly. Without TLS's `close_notify`, a client takes the end for an attack or a fault.
-    pub async fn close(self) {
-        if let Self::Tls(mut stream) = self {
-            let _ = timeout(CLOSE_TIMEOUT, stream.shutdown()).await; // The client may be gone.
-        }
+    /// Closes the connection cleanly: ends the output, and discards input until the client closes too.
+    ///
+    /// A socket that is closed while input arrives is reset. The client then gets an error from its next write, and may
+    /// lose what it has yet to read.
+    pub async fn close(mut self) {
+        let closing = async {
+            self.shutdown().await?;
+            tokio::io::copy(&mut self, &mut tokio::io::sink()).await
+        };
+        // However this ends, all that is left to do is to drop the socket.
+        let _ = timeout(CLOSE_TIMEOUT, closing).await;
     }
 }
 

@@ -158,6 +158,13 @@ impl Span {
         Self { samples: (age_seconds / SLOT_SECONDS).min(VHOST_SLOTS_MAX) / step_slots + 1, step_slots }
     }
 
+    /// Leaves out the samples that are older than `age`.
+    #[must_use]
+    pub fn within(self, age: Duration) -> Self {
+        let slots = u32::try_from(age.as_secs() / SLOT.as_secs()).unwrap_or(u32::MAX);
+        Self { samples: self.samples.min((slots / self.step_slots.max(1)).saturating_add(1)), ..self }
+    }
+
     /// How many slots back each sample lies, newest first.
     pub fn ages(self) -> impl Iterator<Item = u32> {
         (0..self.samples).map(move |sample| sample * self.step_slots)

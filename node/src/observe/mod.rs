@@ -1,16 +1,19 @@
 //! What is going on right now: connections, channels and consumers, the state of queues and nodes, and rates.
 //!
 //! Each node keeps a `registry` of its own clients and of the queues that it leads, with their counters in a `history`.
-//! A front end reports to it through a [`Registration`], using the types in `profile`.
+//! A front end reports to it through a [`Registration`], using the types in `profile`. `gaps` knows when
+//! a node has taken its history along.
 //!
 //! Nothing is sent between nodes until somebody asks the [`Observer`]. It then sends an RPC to every node and adds up
-//! the answers. `clients`, `queues`, `traffic`, `nodes` and `problems` each hold both sides of their RPCs.
+//! the answers. `clients`, `owners`, `queues`, `traffic`, `nodes` and `problems` each hold both sides of their RPCs.
 
 mod clients;
 #[cfg(feature = "fuzz")]
 pub mod fuzz;
+mod gaps;
 mod history;
 mod nodes;
+mod owners;
 mod problems;
 mod profile;
 mod queues;
@@ -23,7 +26,7 @@ mod traffic;
 use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
@@ -32,6 +35,7 @@ use tokio::time::{Instant, sleep};
 use warren_replication::{Cluster, LATENCY_BUCKETS, Rpc};
 
 pub use self::clients::{ChannelState, ClientFilter, ConnectionState, ConsumerState};
+use self::gaps::Gaps;
 use self::history::Moment;
 pub use self::history::{Counters, Measure, SLOT, Sampling, Span, Trend, Trends};
 pub use self::nodes::{NodeState, Setup};
@@ -40,7 +44,7 @@ pub(crate) use self::profile::name_as_key;
 pub use self::profile::{Activity, ChannelStatus, ConsumerProfile, Profile, Tls};
 pub use self::queues::QueueState;
 use self::registration::ConnectionEntry;
-pub use self::registration::{ConnectionCommand, Registration};
+pub use self::registration::{ConnectionCommand, Registration, channel_name};
 use self::registry::Registry;
 pub use self::registry::{ClientCounts, CountScope};
 use crate::blocking::run_blocking;
@@ -57,11 +61,13 @@ struct Shared {
     setup: Setup,
     started: Instant,
     registry: Mutex<Registry>,
+    gaps: Mutex<Gaps>,
     /// When the previous slot began. Lock `registry` first.
     rates_since: Mutex<Instant>,
     /// The connections that have a pending report, by id.
     with_reports: Mutex<BTreeMap<u64, Arc<ConnectionEntry>>>,
-    next_connection_id: AtomicU64,
+    /// 0 if the node has no memory alarm.
+    memory_bytes_max: AtomicU64,
     /// Held during a scrape of the metrics.
     scraping: Arc<tokio::sync::Mutex<()>>,
     confirm_latency: Histogram,
@@ -76,18 +82,20 @@ impl Observer {
         let dropped = "Traced copies of messages that were dropped because their queue was busy or they were too large";
         let observer = Self(Arc::new(Shared {
             cluster: cluster.clone(),
+            memory_bytes_max: AtomicU64::new(setup.memory_bytes_max.unwrap_or(0)),
             setup,
             started: Instant::now(),
             registry: Mutex::default(),
+            gaps: Mutex::new(Gaps::new(cluster.origin().boot.0 > 1 && cluster.members().len() > 1)),
             rates_since: Mutex::new(Instant::now()),
             with_reports: Mutex::default(),
-            next_connection_id: AtomicU64::new(0),
             scraping: Arc::default(),
             confirm_latency: Histogram::with_opts(latency).expect("a valid histogram"),
             traces_dropped: IntCounter::new("warren_trace_messages_dropped_total", dropped).expect("a valid counter"),
         }));
         observer.serve_client_rpcs();
         observer.serve_queue_rpc();
+        observer.serve_owner_rpc();
         observer.serve_traffic_rpcs();
         observer.serve_problem_rpc();
         observer.serve_node_rpc();
@@ -108,6 +116,7 @@ impl Observer {
                 registry.forget_old_samples();
             }
             drop(registry);
+            self.depths_complete_for();
             // If the registry is busy, this cleanup can wait for the next slot.
             let catalog = self.0.cluster.catalog().map(|catalog| catalog.clone());
             if let Some(catalog) = catalog
@@ -118,9 +127,9 @@ impl Observer {
         }
     }
 
-    /// Adds a connection to the registry, until the returned value is dropped.
-    pub fn register(&self, profile: Profile) -> Registration {
-        let id = self.0.next_connection_id.fetch_add(1, Ordering::Relaxed);
+    /// Adds a connection to the registry, until the returned value is dropped. `id` is its number as the owner of
+    /// exclusive queues.
+    pub fn register(&self, id: u64, profile: Profile) -> Registration {
         let name = profile.connection_name(id, self.node_name());
         let entry = Arc::new(ConnectionEntry::new(id, name, profile));
         let now = self.0.cluster.now();

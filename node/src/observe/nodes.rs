@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 use std::{fs, process, thread};
 
@@ -90,12 +91,17 @@ impl Observer {
 
     /// The memory use above which this node raises its alarm.
     pub fn memory_bytes_max(&self) -> Option<u64> {
-        self.0.setup.memory_bytes_max
+        Some(self.0.memory_bytes_max.load(Ordering::Relaxed)).filter(|&bytes| bytes > 0)
+    }
+
+    /// Changes [`Self::memory_bytes_max`]. The node's budgets stay as they were at its start.
+    pub fn set_memory_bytes_max(&self, bytes: u64) {
+        self.0.memory_bytes_max.store(bytes, Ordering::Relaxed);
     }
 
     /// This node's state. This reads a few files under `/proc`.
     pub fn local_node(&self) -> NodeState {
-        let Setup { name, listeners, data_dir, memory_bytes_max } = &self.0.setup;
+        let Setup { name, listeners, data_dir, .. } = &self.0.setup;
         let stats = self.0.cluster.node_stats();
         let mode = self.0.cluster.last_known_catalog().node_table().node_mode(self.0.cluster.origin().node);
         let registry = self.registry();
@@ -111,7 +117,7 @@ impl Observer {
             listeners: listeners.iter().map(|&(protocol, address)| (protocol.to_owned(), address)).collect(),
             data_dir: data_dir.display().to_string(),
             memory_bytes: memory::used(),
-            memory_bytes_max: *memory_bytes_max,
+            memory_bytes_max: self.memory_bytes_max(),
             low_on_memory: stats.low_on_memory,
             disk_free_bytes: stats.disk_free_bytes,
             disk_free_bytes_min: stats.disk_free_bytes_min,

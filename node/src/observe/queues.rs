@@ -7,7 +7,8 @@ use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 use warren_machine::queue::QueueStats;
-use warren_machine::{NodeId, QueueId};
+use warren_machine::version::Since;
+use warren_machine::{NodeId, QueueId, Timestamp, Version};
 use warren_replication::{Cluster, QueueReplica, Rpc, RpcAnswers};
 
 use super::history::History;
@@ -27,14 +28,25 @@ pub struct QueueState {
     pub stats: QueueStats,
     /// The rates and samples, which start afresh with each leader.
     pub trends: Trends,
+    /// When its leader last saw a message come, go out or be settled, to within a slot.
+    #[serde(with = "Since::<2>")]
+    pub active_at: Option<Timestamp>,
+    /// Whether the replica that answers is loaded. Version 1 does not tell.
+    #[serde(with = "Since::<2>")]
+    pub is_loaded: bool,
 }
 
 impl QueueState {
     /// Of two answers about one queue, the one with the greater rank is the more recent.
     fn rank(&self) -> (bool, u64) {
-        let totals = self.stats.totals;
-        (self.leader.is_some(), totals.published + totals.delivered + totals.fetched + totals.acked)
+        (self.leader.is_some(), activity(&self.stats))
     }
+}
+
+/// A number that rises with all that clients do to a queue's messages.
+fn activity(stats: &QueueStats) -> u64 {
+    let totals = stats.totals;
+    totals.published + totals.delivered + totals.fetched + totals.acked
 }
 
 #[derive(Serialize, Deserialize)]
@@ -96,7 +108,10 @@ impl Observer {
             let stats = replica.stats();
             let recorded = self.registry().queues.get(&id).map(|queue| queue.history.read(now, &sampling));
             let trends = recorded.unwrap_or_else(|| History::starting_at(&to_counters(&stats)).read(now, &sampling));
-            Some((id, QueueState { leader, stats, trends }))
+            let active_at = self.registry().queues.get(&id).map(|queue| queue.active_at);
+            let is_version_2 = cluster.version() >= Version::V2;
+            let active_at = active_at.filter(|_| is_version_2);
+            Some((id, QueueState { leader, stats, trends, active_at, is_loaded: is_version_2 && replica.is_loaded() }))
         };
         queues.into_iter().filter_map(describe).collect()
     }
@@ -120,12 +135,9 @@ pub(super) fn record_changed_queues(registry: &mut Registry, cluster: &Cluster) 
     for (id, first) in cluster.take_changed() {
         match cluster.replica(id).filter(QueueReplica::leads) {
             Some(replica) => {
-                registry.update_queue(
-                    id,
-                    &replica.record().vhost,
-                    &to_counters(&first),
-                    &to_counters(&replica.stats()),
-                );
+                let stats = replica.stats();
+                registry.update_queue(id, &replica.record().vhost, &to_counters(&first), &to_counters(&stats));
+                registry.note_activity(id, activity(&stats), cluster.now());
             }
             None => registry.remove_queue(id),
         }

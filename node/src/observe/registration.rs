@@ -79,6 +79,16 @@ impl Registration {
         &self.entry.name
     }
 
+    /// The facts about the connection that never change.
+    pub fn profile(&self) -> &Profile {
+        &self.entry.profile
+    }
+
+    /// The name of one of its channels in the API and in logs.
+    pub fn channel_name(&self, number: u16) -> String {
+        channel_name(self.name(), number)
+    }
+
     /// The next command. If there is none, `cx` is woken when one arrives.
     pub fn poll_command(&self, cx: &mut Context<'_>) -> Poll<ConnectionCommand> {
         self.entry.waker.register(cx.waker());
@@ -117,9 +127,9 @@ impl Registration {
         self.observer.registry().add_consumer(&self.entry, id, consumer);
     }
 
-    /// Removes a consumer from the registry, if it is there.
-    pub fn remove_consumer(&self, id: ConsumerId) {
-        self.observer.registry().remove_consumer(&self.entry, id);
+    /// Removes a consumer from the registry, if it is there, and returns it.
+    pub fn remove_consumer(&self, id: ConsumerId) -> Option<ConsumerProfile> {
+        self.observer.registry().remove_consumer(&self.entry, id)
     }
 
     /// Removes the connection from the registry. Bytes that it reports afterwards still count for its virtual host.
@@ -135,6 +145,11 @@ impl Registration {
             self.observer.0.with_reports.lock().insert(self.entry.id, self.entry.clone());
         }
     }
+}
+
+/// A channel's name: its connection's name, and its number.
+pub fn channel_name(connection: &str, number: u16) -> String {
+    format!("{connection} ({number})")
 }
 
 impl Drop for Registration {

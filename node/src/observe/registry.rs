@@ -109,6 +109,9 @@ pub(super) struct Vhost {
 pub(super) struct Queue {
     vhost: String,
     pub(super) history: History,
+    activity: Option<u64>,
+    /// When `activity` last changed.
+    pub(super) active_at: Timestamp,
 }
 
 impl Registry {
@@ -185,12 +188,11 @@ impl Registry {
         self.by_queue.insert((queue, entry.id, id));
     }
 
-    pub(super) fn remove_consumer(&mut self, entry: &ConnectionEntry, id: ConsumerId) {
-        let Some(connection) = self.connections.get_mut(&entry.id) else { return };
-        if let Some(consumer) = connection.consumers.remove(&id) {
-            self.by_queue.remove(&(consumer.queue, entry.id, id));
-            self.count_closed(entry, ClientCounts::CONSUMER);
-        }
+    pub(super) fn remove_consumer(&mut self, entry: &ConnectionEntry, id: ConsumerId) -> Option<ConsumerProfile> {
+        let consumer = self.connections.get_mut(&entry.id)?.consumers.remove(&id)?;
+        self.by_queue.remove(&(consumer.queue, entry.id, id));
+        self.count_closed(entry, ClientCounts::CONSUMER);
+        Some(consumer)
     }
 
     /// Applies a connection's pending report, if it has one. The counts go to the virtual host even if their channel
@@ -228,11 +230,25 @@ impl Registry {
     /// starts at `first`.
     pub(super) fn update_queue(&mut self, id: QueueId, vhost: &str, first: &Counters, now: &Counters) {
         let before = self.depths(id);
-        let new = || Queue { vhost: vhost.to_owned(), history: History::starting_at(first) };
+        let new = || Queue {
+            vhost: vhost.to_owned(),
+            history: History::starting_at(first),
+            activity: None,
+            active_at: Timestamp(0),
+        };
         self.queues.entry(id).or_insert_with(new).history.set_all(self.slot, now);
         if before != self.depths(id) {
             let sums = &mut self.vhosts.entry(vhost.to_owned()).or_default().history;
             replace_in_sums(sums, self.slot, &before, now);
+        }
+    }
+
+    /// Notes the time, if a queue's count of `activity` is new.
+    pub(super) fn note_activity(&mut self, id: QueueId, activity: u64, now: Timestamp) {
+        if let Some(queue) = self.queues.get_mut(&id)
+            && queue.activity.replace(activity) != Some(activity)
+        {
+            queue.active_at = now;
         }
     }
 

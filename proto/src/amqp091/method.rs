@@ -1,7 +1,8 @@
 //! Decodes the methods that a client sends.
 
-use amq_protocol::protocol::{AMQPClass, basic, parse_class};
+use amq_protocol::protocol::{AMQPClass, basic, connection, exchange, parse_class, queue};
 
+use super::Table;
 use super::cursor::{Cursor, Malformed};
 
 /// A class id and a method id. An error uses it to name the method that caused it.
@@ -33,6 +34,8 @@ pub enum Method<'a> {
     Settle(Settle),
     /// `basic.qos` with a limit in bytes, a field that `amq-protocol` drops.
     QosInBytes(u32),
+    /// A client's method that has a table. The table is read as headers are, and is left empty in the method.
+    WithTable(AMQPClass, Table<'a>),
     /// Any other method, as `amq-protocol` decodes it.
     Other(AMQPClass),
 }
@@ -93,10 +96,54 @@ impl<'a> Method<'a> {
             MethodId::PUBLISH => publish(cursor).ok().map(Self::Publish),
             MethodId::ACK | MethodId::NACK | MethodId::REJECT => settle(id, cursor).ok().map(Self::Settle),
             MethodId::QOS if let Ok(bytes @ 1..) = cursor.u32() => Some(Self::QosInBytes(bytes)),
-            _ => parse_class(payload).ok().and_then(|(rest, method)| rest.is_empty().then_some(Self::Other(method))),
+            _ if let Some(fields) = fields_before_table(id) => with_table(payload, fields).ok().flatten(),
+            _ => decode(payload).map(Self::Other),
         };
         Ok((id, method.ok_or(MethodError(id))?))
     }
+}
+
+fn decode(payload: &[u8]) -> Option<AMQPClass> {
+    parse_class(payload).ok().and_then(|(rest, method)| rest.is_empty().then_some(method))
+}
+
+#[derive(Clone, Copy)]
+enum Field {
+    Ticket,
+    Name,
+    Bits,
+}
+
+/// `None` for a method that has no table, or that no client sends.
+fn fields_before_table(MethodId(class, method): MethodId) -> Option<&'static [Field]> {
+    use Field::{Bits, Name, Ticket};
+    Some(match (class, method) {
+        (connection::CLASS_ID, connection::StartOk::METHOD_ID) => &[],
+        (queue::CLASS_ID, queue::Declare::METHOD_ID) => &[Ticket, Name, Bits],
+        (exchange::CLASS_ID, exchange::Declare::METHOD_ID) | (basic::CLASS_ID, basic::Consume::METHOD_ID) => {
+            &[Ticket, Name, Name, Bits]
+        }
+        (exchange::CLASS_ID, exchange::Bind::METHOD_ID | exchange::Unbind::METHOD_ID)
+        | (queue::CLASS_ID, queue::Bind::METHOD_ID) => &[Ticket, Name, Name, Name, Bits],
+        (queue::CLASS_ID, queue::Unbind::METHOD_ID) => &[Ticket, Name, Name, Name],
+        _ => return None,
+    })
+}
+
+fn with_table<'a>(payload: &'a [u8], fields_before: &[Field]) -> Result<Option<Method<'a>>, Malformed> {
+    let mut cursor = Cursor(payload);
+    let _id = cursor.u32()?;
+    for field in fields_before {
+        match field {
+            Field::Ticket => _ = cursor.u16()?,
+            Field::Name => _ = cursor.short_string()?,
+            Field::Bits => _ = cursor.u8()?,
+        }
+    }
+    let before = &payload[..payload.len() - cursor.0.len()];
+    let table = Table::parse(cursor.long_string()?)?;
+    let empty_table = &0_u32.to_be_bytes();
+    Ok(decode(&[before, empty_table, cursor.0].concat()).map(|method| Method::WithTable(method, table)))
 }
 
 fn publish(mut cursor: Cursor<'_>) -> Result<Publish<'_>, Malformed> {

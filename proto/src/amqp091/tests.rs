@@ -332,3 +332,17 @@ fn a_routing_key_need_not_be_text() {
 fn a_prefetch_size_is_not_overlooked() {
     assert_eq!(Method::parse(b"\x00\x3c\x00\x0a\x00\x00\x00\x05\x00\x01\x00").unwrap().1, Method::QosInBytes(5));
 }
+
+#[test]
+fn the_table_of_a_method_is_read_as_headers_are() {
+    let table = b"\x02\xf6\xdfU\x00\x07\x01aL\0\0\0\0\0\0\0\x01\x01aV";
+    let bind = [b"\x00\x32\x00\x14\0\0\x01q\x01x\x01k\x01\0\0\0\x14".as_slice(), table].concat();
+    let Method::WithTable(AMQPClass::Queue(queue::AMQPMethod::Bind(method)), read) = Method::parse(&bind).unwrap().1
+    else {
+        panic!("queue.bind has a table");
+    };
+    assert_eq!((method.routing_key.as_str(), method.nowait), ("k", true));
+    assert_eq!(read.fields().next(), Some((b"\xf6\xdf".as_slice(), Value::I16(7))));
+    assert_eq!(read.get("a"), Some(Value::I64(1)));
+    assert!(Method::parse(&[bind.as_slice(), b"x"].concat()).is_err());
+}

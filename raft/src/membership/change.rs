@@ -93,8 +93,8 @@ pub(crate) async fn remove_as_leader(context: &GroupContext, node: NodeId) -> Re
     }
 }
 
-/// The learner that must become a voter before `node` is removed. Without it, three voters that are up would become two,
-/// and the loss of either would be the loss of the majority.
+/// The learner that must become a voter before `node` is removed. Without it, three voters that are up would become
+/// two, and the loss of either would be the loss of the majority.
 fn replacement_for(node: NodeId, members: &Members, view: &View) -> Option<ReplicaId> {
     let leaves_two = members.voters().count() == 3 && members.voters().any(|voter| voter.node == node);
     let learner = members.learners.iter().copied().find(|learner| view.is_up(learner.node));

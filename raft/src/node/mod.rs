@@ -118,6 +118,11 @@ impl Node {
         disk_cost(bytes as u64, self.log.segment_bytes()) <= self.log.usable_bytes()
     }
 
+    /// Changes the free space below which this node raises its disk alarm.
+    pub fn set_disk_free_bytes_min(&self, bytes: u64) {
+        self.health.set_disk_free_bytes_min(bytes);
+    }
+
     /// Raises or clears this node's memory alarm.
     pub fn set_low_on_memory(&self, low: bool) {
         self.health.set_low_on_memory(low);

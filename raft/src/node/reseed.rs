@@ -33,7 +33,7 @@ impl Node {
 
     /// How many bytes of bodies the log can take before the disk alarm is raised.
     pub fn room_bytes(&self) -> u64 {
-        self.log.free_bytes().saturating_sub(self.health.disk_free_bytes_min)
+        self.log.free_bytes().saturating_sub(self.health.disk_free_bytes_min())
     }
 
     /// Reads this node's log as a salvage does, with the entries that are not known to be committed.

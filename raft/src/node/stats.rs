@@ -27,7 +27,7 @@ impl Node {
     pub fn node_stats(&self) -> NodeStats {
         NodeStats {
             disk_free_bytes: self.log.free_bytes(),
-            disk_free_bytes_min: self.health.disk_free_bytes_min,
+            disk_free_bytes_min: self.health.disk_free_bytes_min(),
             low_on_disk: self
                 .peers
                 .with_view(|view| view.member(self.id).is_some_and(|me| me.alarm == Some(Alarm::Disk))),

@@ -83,7 +83,7 @@ pub(crate) trait GroupMachine: Clone + Send + Sync + 'static {
     }
 
     /// The operation that gives the machine its latest settings, if it lacks them. It goes first in the next entry.
-    fn pending_settings(&self) -> Option<Self::LeaderOp> {
+    fn pending_settings(&self, _version: Version) -> Option<Self::LeaderOp> {
         None
     }
 

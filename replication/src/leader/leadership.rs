@@ -184,7 +184,7 @@ impl<'a, M: GroupMachine> Leader<'a, M> {
     }
 
     fn until_settings_are_due(&mut self) -> Option<Duration> {
-        if self.server.machine.pending_settings().is_none() {
+        if self.server.machine.pending_settings(self.server.context.codec.version()).is_none() {
             self.settings_due_at = None;
             return None;
         }
@@ -293,7 +293,7 @@ impl<'a, M: GroupMachine> Leader<'a, M> {
         }
         let (batches, bodies) = self.builder.take();
         let (requested, waiters): (Vec<_>, _) = self.requests.drain(..).unzip();
-        leader_ops.extend(self.server.machine.pending_settings().into_iter().chain(requested));
+        leader_ops.extend(self.server.machine.pending_settings(version).into_iter().chain(requested));
         self.append(Entry { version, stamp: now.stamp, leader_ops, batches }, bodies, waiters).await;
     }
 

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use warren_machine::Table;
 use warren_machine::catalog::{Catalog, EffectivePolicy, Home};
 use warren_machine::placement::{self, Locator, PlacementOptions};
+use warren_machine::{NodeId, Table};
 
 use super::Placement;
 
@@ -12,19 +12,30 @@ use super::Placement;
 const INLINE_MATCHING_STEPS_MAX: u64 = 10_000;
 
 impl Placement {
-    /// Where a replicated queue should live, with the `usual` locator unless the queue asks for another. The catalog
-    /// must not be held.
-    pub(crate) async fn place(&self, vhost: &str, name: &str, arguments: &Table, usual: Locator) -> Home {
+    /// Where a replicated queue should live, with the `usual` locator unless the queue asks for another. A `leader`
+    /// overrides both, if it is fit to lead. The catalog must not be held.
+    pub(crate) async fn place(
+        &self,
+        vhost: &str,
+        name: &str,
+        arguments: &Table,
+        usual: Locator,
+        leader: Option<NodeId>,
+    ) -> Home {
         let policy = self.effective_policy(vhost, name, arguments).await;
         let catalog = self.catalog.read();
         let is_new = catalog.queue_named(vhost, name).is_err();
-        let options = PlacementOptions::new(|argument| policy.effective(argument, arguments), usual);
-        self.choose_nodes(&catalog, options, is_new)
+        let mut options = PlacementOptions::new(|argument| policy.effective(argument, arguments), usual);
+        if leader.is_some() {
+            options.locator = Locator::ClientLocal;
+        }
+        self.choose_nodes(&catalog, leader.unwrap_or(self.context.origin.node), options, is_new)
     }
 
     /// Where the hidden queue of a delayed exchange should live.
     pub(crate) fn place_hidden(&self) -> Home {
-        self.choose_nodes(&self.catalog.read(), PlacementOptions::new(|_| None, Locator::ClientLocal), true)
+        let options = PlacementOptions::new(|_| None, Locator::ClientLocal);
+        self.choose_nodes(&self.catalog.read(), self.context.origin.node, options, true)
     }
 
     async fn effective_policy(&self, vhost: &str, name: &str, arguments: &Table) -> Arc<EffectivePolicy> {
@@ -50,7 +61,7 @@ impl Placement {
         matching.await.unwrap_or_default().into()
     }
 
-    fn choose_nodes(&self, catalog: &Catalog, options: PlacementOptions, is_new: bool) -> Home {
+    fn choose_nodes(&self, catalog: &Catalog, here: NodeId, options: PlacementOptions, is_new: bool) -> Home {
         let states = self.health.states(&self.context.view.borrow(), catalog.node_table());
         let index = self.catalog.index();
         let (loads_index, loads) = &mut *self.expected_loads.lock();
@@ -58,7 +69,7 @@ impl Placement {
             *loads_index = index;
             *loads = catalog.loads().clone();
         }
-        let nodes = placement::place(&states, loads, self.context.origin.node, options);
+        let nodes = placement::place(&states, loads, here, options);
         if is_new {
             loads.add(&nodes);
         }

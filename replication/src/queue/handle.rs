@@ -268,6 +268,11 @@ impl QueueHandle {
         self.call_for_found(Op::Revoke(waits))
     }
 
+    /// Drops those of these messages that are ready, and tells how many there were. It needs version 2.
+    pub fn delete(&self, messages: Vec<MessageId>) -> impl Future<Output = Result<usize, QueueError>> + Send + use<> {
+        self.call_for_found(Op::Delete(messages))
+    }
+
     fn call_for_found(&self, op: Op) -> impl Future<Output = Result<usize, QueueError>> + Send + use<> {
         let reply = self.session().call(op);
         async {

@@ -211,7 +211,14 @@ impl GroupMachine for QueueMachine {
                     submit(Op::Forget(node));
                 }
             }
-            Cleanup::Delete => self.services.catalog.session().tell(Command::DeleteQueue(self.id)),
+            Cleanup::Delete => {
+                let record = self.record();
+                let can_end = record.auto_delete || record.wanted_settings(record.version).unused_ttl_ms.is_some();
+                if can_end && self.queue.lock().has_ended_by_itself() {
+                    let _ = self.services.ended_queues.send(record); // Nobody need be listening.
+                }
+                self.services.catalog.session().tell(Command::DeleteQueue(self.id));
+            }
         }
     }
 
@@ -260,13 +267,13 @@ impl GroupMachine for QueueMachine {
         prerequisites
     }
 
-    fn pending_settings(&self) -> Option<LeaderOp> {
+    fn pending_settings(&self, version: Version) -> Option<LeaderOp> {
         let record = self.record();
         let revision = record.settings_revision;
-        if revision <= self.read(Queue::revision) {
+        if !self.read(|queue| queue.lacks_settings(revision, record.has_quorum_settings(version))) {
             return None;
         }
-        Some(LeaderOp::Configure { revision, settings: Box::new(record.wanted_settings()) })
+        Some(LeaderOp::Configure { revision, settings: Box::new(record.wanted_settings(version)) })
     }
 
     async fn changed(&mut self) {

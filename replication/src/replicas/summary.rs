@@ -46,7 +46,7 @@ impl Summary {
     /// might drop messages or the queue itself.
     pub(super) fn is_outdated_by(&self, record: &QueueRecord) -> bool {
         let is_empty = self.stats.ready.messages + self.stats.delayed.messages == 0;
-        let settings_matter = || !is_empty || record.wanted_settings().unused_ttl_ms.is_some();
+        let settings_matter = || !is_empty || record.wanted_settings(record.version).unused_ttl_ms.is_some();
         record.epoch() != self.epoch || (record.settings_revision > self.revision && settings_matter())
     }
 

@@ -55,8 +55,13 @@ fn adopt(queue: &mut Queue, record: &QueueRecord, strays: &[(u64, u32)]) {
     let mut batches = Vec::new();
     // So may the catalog, whose next revisions of the settings would then look old.
     if !strays.is_empty() || queue.revision() > record.settings_revision {
-        let wanted = record.wanted_settings();
-        let lenient = Settings { dead_letters: wanted.dead_letters.clone(), ..Settings::default() };
+        let wanted = record.wanted_settings(Version::LATEST);
+        let lenient = Settings {
+            dead_letters: wanted.dead_letters.clone(),
+            priority_max: wanted.priority_max,
+            quorum: wanted.quorum,
+            ..Settings::default()
+        };
         let publish = Op::Publish(vec![EnqueueOptions::default(); strays.len()]);
         let ops = vec![Op::Configure(Box::new(lenient)), publish, Op::Configure(Box::new(wanted))];
         batches.push(queue.own_batch(ops));

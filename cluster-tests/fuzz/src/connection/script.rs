@@ -34,7 +34,7 @@ impl Script<'_> {
             .map(|name| [short(name), vec![b't', choices.one_in(2).into()]].concat());
         let text = |name: &str, text: &str| [short(name), b"S".into(), long(text.as_bytes())].concat();
         let client_properties =
-            [text("product", choices.pick(&["", "py-amqp"])), short("capabilities"), b"F".into()].concat();
+            [text("product", choices.pick(&["", "a client"])), short("capabilities"), b"F".into()].concat();
         let client_properties = long(&[client_properties, long(&capabilities.concat())].concat());
         let login = if choices.one_in(4) {
             [short("AMQPLAIN"), long(&[text("LOGIN", "guest"), text("PASSWORD", "guest")].concat())]

@@ -1,12 +1,15 @@
 //! The management API. Each file tests one aspect of it, with the helpers here.
 
+mod bodies;
 mod console;
 mod health_checks;
 mod input;
 mod messages;
 mod objects;
+mod queue_fields;
 mod revoking;
 mod route_permissions;
+mod searching;
 
 use serde_json::{Value, json};
 use warren_cluster_tests::{Api, Cluster};

@@ -3,6 +3,7 @@
 mod connecting;
 mod ctl;
 mod messages;
+mod runbooks;
 
 use std::env;
 use std::os::unix::fs::symlink;
@@ -29,7 +30,9 @@ struct Outcome {
 impl Shell {
     fn new() -> Self {
         let directory = TempDir::new().unwrap();
-        for name in ["warren", "rabbitmqctl", "rabbitmq-plugins", "rabbitmq-diagnostics"] {
+        for name in
+            ["warren", "rabbitmqctl", "rabbitmq-plugins", "rabbitmq-diagnostics", "rabbitmq-queues", "rabbitmq-upgrade"]
+        {
             symlink(warren().get_program(), directory.path().join(name)).unwrap();
         }
         Self { directory, variable: None }

@@ -16,6 +16,8 @@ pub enum Denial {
     Topic { right: Right, key: String, exchange: Subject, user: String },
     #[error("a policy with '{key}' is refused for user '{user}': {problem}")]
     Policy { key: &'static str, user: String, problem: String },
+    #[error("access to events refused for user '{user}': they cover all virtual hosts, and need the tag 'monitoring'")]
+    Events { user: String },
 
     #[error("access to vhost '{vhost}' refused for user '{user}': connection limit ({max}) is reached")]
     VhostConnections { vhost: String, user: String, max: u64 },
@@ -33,7 +35,9 @@ pub enum Denial {
 impl Denial {
     pub(in crate::broker) fn kind(&self) -> ErrorKind {
         match self {
-            Self::Resource { .. } | Self::Topic { .. } | Self::Policy { .. } => ErrorKind::Forbidden,
+            Self::Resource { .. } | Self::Topic { .. } | Self::Policy { .. } | Self::Events { .. } => {
+                ErrorKind::Forbidden
+            }
             Self::Vhost { .. }
             | Self::VhostConnections { .. }
             | Self::UserConnections { .. }

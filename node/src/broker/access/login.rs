@@ -9,7 +9,7 @@ use super::hashes::{self, Hashing};
 use super::password_check::{Busy, PasswordChecker};
 use super::user::{ADMINISTRATOR, User};
 use crate::broker::error_text::lossy;
-use crate::broker::{Broker, Error};
+use crate::broker::{Broker, BrokerEvent, Error, SYSTEM_USER};
 use crate::net::Peer;
 
 /// The name and the password of a new cluster's first user, unless the settings give others.
@@ -82,7 +82,11 @@ impl Broker {
             Ok(right) => record.filter(|_| right).ok_or(refusal),
             Err(Busy) => Err(LoginError::Busy),
         };
-        self.finish_login(name, authenticated, peer)
+        let logged_in = self.finish_login(name, authenticated, peer);
+        if logged_in.is_err() {
+            self.announce(SYSTEM_USER, BrokerEvent::login(false, &logged_name(name)));
+        }
+        logged_in
     }
 
     /// Logs in the user whom the peer's certificate names.
@@ -161,8 +165,11 @@ impl Broker {
             Ok(_) => LoginError::NotLoopback,
             Err(error) => error,
         };
-        let user = lossy(&name[..name.len().min(LOGGED_NAME_BYTES_MAX)]);
-        warn!(user, from = %peer, "login refused: {error}");
+        warn!(user = logged_name(name), from = %peer, "login refused: {error}");
         Err(error)
     }
+}
+
+fn logged_name(name: &[u8]) -> String {
+    lossy(&name[..name.len().min(LOGGED_NAME_BYTES_MAX)])
 }

@@ -8,7 +8,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use warren_machine::Value;
 use warren_machine::catalog::{
-    ALTERNATE_EXCHANGE, Binding, Catalog, ExchangeRecord, Resource, Revision, Right, TopicPermission, Vhost,
+    ALTERNATE_EXCHANGE, Binding, Catalog, EVENT_EXCHANGE, ExchangeRecord, Resource, Revision, Right, TopicPermission,
+    Vhost,
 };
 use warren_machine::routing::ExchangeKind;
 
@@ -99,6 +100,9 @@ impl Authorizer {
         let Binding { source, destination, key, .. } = binding;
         self.check(catalog, Right::Write, destination)?;
         self.check(catalog, Right::Read, &Resource::Exchange(source.clone()))?;
+        if source == EVENT_EXCHANGE && !self.user.may_monitor(catalog) {
+            return Err(Denial::Events { user: self.user.name().to_owned() }.into());
+        }
         let vhost = self.vhost_in(catalog)?;
         match vhost.exchange(source).ok().and_then(|source| self.topic_permission(vhost, source)) {
             Some(permission) => self.check_topic(permission, Right::Read, key),

@@ -68,7 +68,7 @@ impl Broker {
     /// Invalidates a token on every node. An invalid token is ignored.
     pub async fn revoke_token(&self, key: &TokenKey, token: &str) -> Result<(), Error> {
         let Some((record, login)) = self.check_token(key, token) else { return Ok(()) };
-        self.administer(Command::LogOut { user: record.name, login }).await.map(drop)
+        self.administer(&record.name, Command::LogOut { user: record.name.clone(), login }).await.map(drop)
     }
 
     /// The token's user and login, if the token is correctly signed, has not expired, and has not been revoked.

@@ -6,6 +6,7 @@ use warren_machine::catalog::{Catalog, UserRecord};
 use warren_replication::Cluster;
 
 pub(super) const ADMINISTRATOR: &str = "administrator";
+const MONITORING: &str = "monitoring";
 const IMPERSONATOR: &str = "impersonator";
 
 /// What listings and logs call the operator.
@@ -70,6 +71,12 @@ impl User {
             self.record(&catalog).is_some_and(|record| record.tags.iter().any(|tag| tag == IMPERSONATOR))
         };
         claimed == self.name().as_bytes() || self.is_operator() || self.0.cluster.as_ref().is_some_and(impersonates)
+    }
+
+    /// Whether the user may see what goes on in all virtual hosts, going by the user's current tags.
+    pub(super) fn may_monitor(&self, catalog: &Catalog) -> bool {
+        let has_tag = |record: &UserRecord| record.tags.iter().any(|tag| tag == ADMINISTRATOR || tag == MONITORING);
+        self.is_operator() || self.record(catalog).is_some_and(has_tag)
     }
 
     /// The user's current record. `None` if the user has been deleted, or is the operator.

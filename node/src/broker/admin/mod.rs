@@ -7,9 +7,11 @@ mod policy;
 
 use std::fmt::Display;
 
+use warren_machine::Version;
 use warren_machine::catalog::{Budget, Catalog, Command, Done, LimitScope, Outcome, Refusal, Resource};
 
 pub use self::policy::keys_without_a_feature;
+use super::events::events_of;
 use super::{Broker, Error, check_hash};
 use crate::blocking::run_blocking;
 
@@ -36,22 +38,29 @@ impl Broker {
         self.read(Catalog::clone).await
     }
 
-    /// Checks a command and applies it. When this returns, the change is in effect on every node.
-    pub async fn administer(&self, command: Command) -> Result<Done, Error> {
+    /// Checks a command and applies it in the name of `user`. When this returns, the change is in effect on every node.
+    pub async fn administer(&self, user: &str, command: Command) -> Result<Done, Error> {
         check_command(&command)?;
         if let Command::PutPolicy(policy) = &command {
             policy::refuse_missing_features(policy)?;
         }
+        if let Command::Batch(commands) = command {
+            return self.administer_all(user, commands).await?.map(|()| Done::Applied).map_err(|(_, error)| error);
+        }
         let vhost = vhost_of(&command).to_owned();
-        self.submit(command).await?.map_err(|refusal| Error::from_catalog(&vhost, refusal))
+        self.submit(user, command).await?.map_err(|refusal| Error::from_catalog(&vhost, refusal))
     }
 
     /// Applies all of these commands or none, as one catalog entry. They must have passed [`check_command`].
     ///
     /// The inner error is a refusal, with the index of the command that was refused.
-    pub async fn administer_all(&self, commands: Vec<Command>) -> Result<Result<(), (usize, Error)>, Error> {
+    pub async fn administer_all(
+        &self,
+        user: &str,
+        commands: Vec<Command>,
+    ) -> Result<Result<(), (usize, Error)>, Error> {
         let vhosts: Vec<_> = commands.iter().map(|command| vhost_of(command).to_owned()).collect();
-        Ok(self.submit(Command::Batch(commands)).await?.map(drop).map_err(|refusal| {
+        Ok(self.submit(user, Command::Batch(commands)).await?.map(drop).map_err(|refusal| {
             let Refusal::InBatch { index, refusal } = refusal else {
                 unreachable!("a batch is refused for one of its commands");
             };
@@ -78,13 +87,24 @@ impl Broker {
 
     /// A command that the local catalog refuses skips the log. One that is already in effect locally still goes through
     /// the log, because other nodes may not have applied it yet.
-    async fn submit(&self, command: Command) -> Result<Outcome, Error> {
-        let catalog = self.snapshot().await?;
-        let (preview, command) = run_blocking(move || (catalog.preview(&command), command)).await;
-        match preview {
-            Some(refused @ Err(_)) => Ok(refused),
-            _ => Ok(self.cluster.change(command).await?),
+    async fn submit(&self, user: &str, mut command: Command) -> Result<Outcome, Error> {
+        command.set_version(self.cluster.version());
+        if policy::has_long_ttl(&command) {
+            self.cluster.require(Version::V2, "a policy with a time to live of over ten years")?;
         }
+        let catalog = self.snapshot().await?;
+        let (preview, events, command) =
+            run_blocking(move || (catalog.preview(&command), events_of(&command, &catalog), command)).await;
+        let outcome = match preview {
+            Some(refused @ Err(_)) => refused,
+            _ => self.cluster.change(command).await?,
+        };
+        if outcome.is_ok() {
+            for event in events {
+                self.announce(user, event);
+            }
+        }
+        Ok(outcome)
     }
 
     /// The name that operators have given the cluster, or else the name generated at its bootstrap.
@@ -153,7 +173,6 @@ fn vhost_of(command: &Command) -> &str {
         Command::DeclareQueue(queue) => &queue.vhost,
         Command::DeclareExchange(exchange) => &exchange.vhost,
         Command::Bind { binding, .. } | Command::Unbind { binding, .. } => &binding.vhost,
-        Command::Batch(commands) => commands.first().map_or("", vhost_of),
         _ => "",
     }
 }

@@ -1,7 +1,7 @@
 //! Validates the keys and values of a policy's definition.
 
-use warren_machine::arguments::{Arguments, Invalid};
-use warren_machine::catalog::{ALTERNATE_EXCHANGE, POLICY_KEYS, Policy, STREAM_KEYS, Tier};
+use warren_machine::arguments::{Arguments, Invalid, TTL_MS_MAX};
+use warren_machine::catalog::{ALTERNATE_EXCHANGE, Command, POLICY_KEYS, Policy, STREAM_KEYS, Tier};
 use warren_machine::queue::Settings;
 use warren_machine::{Table, Value};
 
@@ -71,6 +71,17 @@ pub(super) fn refuse_missing_features(policy: &Policy) -> Result<(), Error> {
     missing.map_or(Ok(()), |key| Err(Error::Unsupported(format!("policy key '{key}'"))))
 }
 
+/// Whether a command has a policy with a longer time to live than version 1 can apply.
+pub(super) fn has_long_ttl(command: &Command) -> bool {
+    match command {
+        Command::Batch(commands) => commands.iter().any(has_long_ttl),
+        Command::PutPolicy(policy) => ["message-ttl", "expires"]
+            .into_iter()
+            .any(|key| matches!(policy.definition.get(key), Some(&Value::Int(ms)) if ms > TTL_MS_MAX)),
+        _ => false,
+    }
+}
+
 fn keys_of(tier: Tier) -> impl Iterator<Item = &'static str> {
     let all = POLICY_KEYS.iter().map(|key| key.name).chain(PLUGIN_KEYS).chain(STREAM_KEYS);
     all.filter(move |key| tier == Tier::Regular || OPERATOR_KEYS.contains(key)).chain(IGNORED_KEYS)
@@ -94,7 +105,7 @@ fn check_value(key: &str, value: &Value) -> Result<(), Invalid> {
     let mut arguments = Table::from([("x-dead-letter-exchange".to_owned(), "".into())]);
     arguments.insert(known.argument.to_owned(), value.clone());
     Arguments(&arguments).short_text(ALTERNATE_EXCHANGE)?;
-    Settings::declared(&arguments).map(drop)
+    Settings::with_policy(&arguments).map(drop)
 }
 
 #[cfg(test)]
@@ -107,6 +118,7 @@ mod tests {
     fn a_definition_is_refused_with_its_key_and_the_cause() {
         let cases = [
             (Tier::Regular, "max-length", 1.into(), None),
+            (Tier::Regular, "message-ttl", 999_999_999_999.into(), None),
             (Tier::Regular, "ha-params", Value::Array(Vec::new()), None),
             (Tier::Regular, "dead-letter-routing-key", "alone".into(), None),
             (Tier::Operator, "delivery-limit", (-1).into(), None),

@@ -1,4 +1,4 @@
-//! Moves, replays or cancels any number of messages, a page at a time.
+//! Moves, replays, deletes or cancels any number of messages, a page at a time.
 //!
 //! Each page is one operation of the queue, which is applied exactly once. So a call that is cut short has done some
 //! pages wholly, and has not touched the rest.
@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use warren_machine::catalog::{Command, Refusal, Resource, Right};
 use warren_machine::queue::{Location, Part, Position};
-use warren_machine::{MessageId, QueueId, Timestamp};
+use warren_machine::{MessageId, QueueId, Timestamp, Version};
 
 use super::{Browser, Preview, Query};
 use crate::broker::{Envelope, Error, ErrorKind};
@@ -28,7 +28,7 @@ pub enum Choice<Key> {
 /// What has become of the chosen messages, as a count for each outcome.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
-    /// Cancelled, or on their way to another queue.
+    /// Deleted, cancelled, or on their way to another queue.
     pub done: u64,
     /// Not in the state that was asked for, or not any more.
     pub not_found: u64,
@@ -117,6 +117,17 @@ impl Browser {
                     Err(error) => return Err(error),
                 }
             }
+        }
+        Ok(())
+    }
+
+    /// Drops ready messages. As with a purge, the right to read the queue is enough.
+    pub async fn delete(&self, choice: Choice<MessageId>, tally: &mut Tally) -> Result<(), Error> {
+        self.client.cluster().require(Version::V2, "deleting single messages")?;
+        let mut pages = Pages::of_ready(choice, None);
+        while let Some(page) = pages.next(self, tally).await? {
+            let deleted = self.handle.delete(page.iter().map(id).collect()).await;
+            tally.count(page.len(), deleted.map_err(|error| self.explain(error))?);
         }
         Ok(())
     }

@@ -1,8 +1,10 @@
 //! Looking at the messages of a queue or of a delayed exchange, without taking any.
 //!
-//! A [`Browser`] reads one page at a time. `bulk` moves, replays or cancels the messages that it finds that way.
+//! A [`Browser`] reads one page at a time. `search` filters those pages, and `bulk` moves, replays, deletes or
+//! cancels the messages on them.
 
 mod bulk;
+mod search;
 
 use warren_machine::catalog::{Catalog, Refusal, Resource, Right, TopicPermission};
 use warren_replication::{QueueError, QueueHandle};

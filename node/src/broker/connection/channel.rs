@@ -153,7 +153,7 @@ impl Channel {
 
     /// Whether the channel needs no run until it gets an operation, a confirm or a delivery.
     pub(super) fn is_idle(&self) -> bool {
-        !self.has_unfinished_operations() && !self.consumers.have_parked_deliveries() && !self.consumers.are_paused()
+        !self.has_unfinished_operations() && !self.consumers.have_parked_deliveries() && !self.consumers.are_waiting()
     }
 
     /// Has the next step look at the operations again, which go before deliveries.
@@ -175,8 +175,14 @@ impl Channel {
             // The front end may open another channel with this id as soon as it has the answer.
             Ok(_) if matches!(self.stage, Stage::Closed) => NextStep::Closed,
             Ok(NextStep::Wait) => {
+                // A commit that is running may be about to make room.
+                if self.running.is_none() {
+                    self.consumers.give_back_if_full();
+                }
+                self.consumers.divide_shared_prefetch(cx);
                 self.consumers.resume_paused(shared, cx);
                 self.end_run(shared);
+                self.consumers.begin_idle_check(cx);
                 NextStep::Wait
             }
             Ok(step) => step,

@@ -14,7 +14,7 @@ pub(super) struct Confirms {
     /// Not yet yielded.
     decided: Vec<(PublishId, PublishOutcome)>,
     /// The mandatory messages among `decided` whose queues were all deleted before they took them.
-    returns: Vec<Bytes>,
+    returns: BTreeMap<PublishId, Bytes>,
 }
 
 #[derive(Debug)]
@@ -54,7 +54,7 @@ impl Confirms {
         }
         if publish.copies == 0 {
             let Unconfirmed { outcome, returnable, .. } = entry.remove();
-            self.returns.extend(returnable);
+            self.returns.extend(returnable.map(|message| (id, message)));
             self.decide(id, outcome);
         }
     }
@@ -71,7 +71,7 @@ impl Confirms {
     }
 
     /// The messages to return ahead of their confirms.
-    pub(super) fn take_returns(&mut self) -> Vec<Bytes> {
+    pub(super) fn take_returns(&mut self) -> BTreeMap<PublishId, Bytes> {
         mem::take(&mut self.returns)
     }
 }

@@ -7,9 +7,9 @@
 //!   [`QueueHandle::publish`](warren_replication::QueueHandle::publish) for each queue, and the `window` remembers
 //!   those calls until the queues answer. `confirms` then counts the copies, and decides the publish with the last one.
 //!   `backpressure` says why a publish has to wait, and `blocked` tells the client if that is an alarm.
-//! - **A delivery** comes from a `subscription`, waits in `consumers` for prefetch and for room in the output, and
-//!   leaves through `deliveries`, which also takes the client's settlements. `pauses` covers consumers that have had to
-//!   give their deliveries back.
+//! - **A delivery** comes from a `subscription`, waits in `consumers` for room in the output, and leaves through
+//!   `deliveries`, which also takes the client's settlements. `shared_prefetch` divides a channel's prefetch among its
+//!   consumers, and `pauses` covers those that have had to give their deliveries back.
 //! - **A request**, such as a subscribe, a get or a commit, runs in `requests`. `transaction` holds uncommitted work,
 //!   within the `tx_limit`.
 //! - **Memory** is accounted for in `memory` and `output_limit`, and `report` keeps the operator's view up to date.
@@ -34,6 +34,7 @@ mod publish;
 mod report;
 mod requests;
 mod shared;
+mod shared_prefetch;
 mod subscription;
 mod tap;
 #[cfg(test)]
@@ -65,7 +66,7 @@ pub use self::requests::TxStep;
 use self::shared::{Purpose, Shared};
 pub use self::subscription::ConsumerSpec;
 pub use self::tap::Tap;
-use super::{Budget, Client, Error, Pending, Share};
+use super::{BrokerEvent, Budget, Client, Error, Pending, Share};
 use crate::observe::{ConnectionCommand, Registration};
 
 /// How many confirms and batches of deliveries one pass takes from the queues.
@@ -119,6 +120,8 @@ pub struct Connection {
 impl Connection {
     /// The connection of a client that has logged in, and that operators see under `registration`.
     pub fn new(client: Client, registration: Registration) -> Self {
+        client.announce(BrokerEvent::login(true, client.user().name()));
+        client.announce(BrokerEvent::connection_created(&registration, client.broker().observer().node_name()));
         let capacity = client.broker().capacity();
         let input_share = capacity.input.share();
         let output_share = capacity.output.share();
@@ -271,6 +274,13 @@ impl Connection {
         for channel in self.channels.all_mut() {
             channel.tick(&self.shared, elapsed, catalog.as_deref());
         }
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        let node = self.client().broker().observer().node_name();
+        self.shared.announce(|registration| BrokerEvent::connection_closed(registration, node));
     }
 }
 

@@ -1,4 +1,5 @@
-//! Consumers whose deliveries have gone back to their queues for want of memory, until they get deliveries again.
+//! Consumers whose deliveries have gone back to their queues for want of memory or of prefetch, until they get
+//! deliveries again.
 //!
 //! A delivery that went back was never sent, so it keeps its place. It is flagged as redelivered only if later messages
 //! have gone to other consumers.
@@ -44,6 +45,11 @@ impl Pauses {
 
     pub(super) fn forget(&mut self, id: ConsumerId) {
         self.by_consumer.remove(&id);
+    }
+
+    /// Whether the consumer's queue has been told to send nothing, and not yet to go on.
+    pub(super) fn is_stopped(&self, id: ConsumerId) -> bool {
+        self.by_consumer.get(&id).is_some_and(|pause| matches!(pause.stage, Stage::Stopping(_) | Stage::Stopped))
     }
 
     /// Drops the deliveries that are void. Any other ends the consumer's pause.

@@ -13,7 +13,7 @@ use super::backpressure::{Obstacle, RouteResult};
 use super::channel::{Channel, Operation};
 use super::shared::Shared;
 use super::window::SubmittedBatch;
-use super::{ChannelEvent, PublishId, PublishOutcome};
+use super::{ChannelEvent, ConfirmBatch, PublishId, PublishOutcome};
 use crate::broker::routing::Router;
 use crate::broker::{Envelope, Error, Message};
 use crate::observe::Measure;
@@ -167,7 +167,7 @@ impl Channel {
         let PublishOptions { confirm, mandatory, wants_direct_reply } = publish.options;
         let with_reply_address;
         let message = if wants_direct_reply {
-            with_reply_address = self.consumers.add_reply_address(&publish.message)?;
+            with_reply_address = self.consumers.add_reply_address(shared, &publish.message)?;
             &with_reply_address
         } else {
             &publish.message
@@ -196,6 +196,8 @@ impl Channel {
             return Ok(None);
         }
         if is_unroutable && mandatory {
+            // Some clients pair each return with the confirm that follows it.
+            self.emit_confirms(shared);
             self.emit_return(shared, message.bytes.clone());
         }
         match confirm {
@@ -226,13 +228,18 @@ impl Channel {
         }
     }
 
-    /// Yields the confirms of all publishes that have been decided, after the returns that must come before them.
+    /// Yields the confirms of all publishes that have been decided. A return comes just before its own confirm.
     pub(super) fn emit_confirms(&mut self, shared: &mut Shared) {
-        let Some(batch) = self.confirms.take_decided() else { return };
-        for message in self.confirms.take_returns() {
+        let Some(mut batch) = self.confirms.take_decided() else { return };
+        self.count_confirms(shared, &batch);
+        for (returned, message) in self.confirms.take_returns() {
+            let earlier = batch.outcomes.partition_point(|&(id, _)| id < returned);
+            if earlier > 0 {
+                let outcomes = batch.outcomes.drain(..earlier).collect();
+                shared.emit(self.id, ChannelEvent::Confirmed(ConfirmBatch { outcomes, ..batch }));
+            }
             self.emit_return(shared, message);
         }
-        self.count_confirms(shared, &batch);
         shared.emit(self.id, ChannelEvent::Confirmed(batch));
     }
 

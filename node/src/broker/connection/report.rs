@@ -11,7 +11,7 @@ use super::requests::{RunningRequest, done_after};
 use super::shared::{Purpose, Shared};
 use super::{ChannelId, ConfirmBatch, PublishOutcome};
 use crate::broker::trace::Via;
-use crate::broker::{LimitedResource, Queue};
+use crate::broker::{BrokerEvent, LimitedResource, Queue};
 use crate::observe::{ChannelStatus, Counters, Measure};
 
 /// What the connection as a whole has to report.
@@ -37,6 +37,7 @@ impl TrafficReport {
 impl Channel {
     /// Lists a new channel. The request that this returns fails if the user has too many channels in the cluster.
     pub(super) fn register(id: ChannelId, shared: &Shared) -> RunningRequest {
+        shared.announce_routine(|connection| BrokerEvent::of_channel("channel.created", connection, id.0));
         if let Some(registration) = shared.registration() {
             let list = || registration.open_channel(id.0);
             if let ((), Some(within_limits)) = shared.client.acquire_within_limits(LimitedResource::Channel, list) {
@@ -52,6 +53,7 @@ impl Channel {
         if let Some(registration) = shared.registration() {
             registration.close_channel(self.id.0);
         }
+        shared.announce_routine(|connection| BrokerEvent::of_channel("channel.closed", connection, self.id.0));
     }
 
     /// Reports, if there is any news.

@@ -18,7 +18,7 @@ use super::shared::Shared;
 use super::subscription::{Subscribed, Subscription};
 use super::transaction::Transaction;
 use super::{Answer, ChannelEvent, ConsumerSpec, DeliveryRef, Prefetch};
-use crate::broker::{Error, Message, Queue};
+use crate::broker::{BrokerEvent, Error, Message, Queue};
 use crate::observe::ConsumerProfile;
 
 /// What to do with a channel's transaction.
@@ -175,6 +175,9 @@ impl Channel {
                 exclusive: spec.exclusive,
                 arguments: spec.arguments.clone(),
             };
+            shared.announce_routine(|connection| {
+                BrokerEvent::of_consumer("consumer.created", connection, &profile, queue.name())
+            });
             registration.add_consumer(subscription.id(), profile);
         }
         let consumer = self.consumers.add(shared, self.id, subscription, prefetch, spec.auto_settle);

@@ -7,9 +7,10 @@ use warren_replication::Mailbox;
 
 use super::blocked::BlockedState;
 use super::output_limit::OutputLimit;
+use super::subscription::Subscription;
 use super::window::Window;
 use super::{ChannelEvent, ChannelId, Event};
-use crate::broker::{Client, Share};
+use crate::broker::{BrokerEvent, Client, Share};
 use crate::observe::Registration;
 
 /// Whom a connection serves, which decides what operators see of it.
@@ -79,10 +80,27 @@ impl Shared {
         self.consumer_channels.insert(consumer, channel);
     }
 
-    pub(super) fn remove_consumer(&mut self, consumer: ConsumerId) {
-        self.consumer_channels.remove(&consumer);
+    pub(super) fn remove_consumer(&mut self, subscription: &Subscription) {
+        self.consumer_channels.remove(&subscription.id());
+        let profile = self.registration().and_then(|registration| registration.remove_consumer(subscription.id()));
+        if let Some((profile, queue)) = profile.zip(subscription.queue()) {
+            self.announce_routine(|connection| {
+                BrokerEvent::of_consumer("consumer.deleted", connection, &profile, queue.name())
+            });
+        }
+    }
+
+    /// Like [`Self::announce`], for an event that is so common that it is built only if somebody may see it.
+    pub(super) fn announce_routine(&self, event: impl FnOnce(&Registration) -> BrokerEvent) {
+        if self.client.broker().wants_routine_events() {
+            self.announce(event);
+        }
+    }
+
+    /// Announces an event, if operators can see the connection. The caller must not hold the catalog.
+    pub(super) fn announce(&self, event: impl FnOnce(&Registration) -> BrokerEvent) {
         if let Some(registration) = self.registration() {
-            registration.remove_consumer(consumer);
+            self.client.announce(event(registration));
         }
     }
 

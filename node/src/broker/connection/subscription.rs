@@ -167,7 +167,8 @@ impl Subscription {
         Box::pin(async move {
             match ended.await {
                 Err(QueueError::Refused(Refusal::Gone)) if queue.auto_delete => {
-                    client.remove_queue(queue.handle.id()).await
+                    // That future is many times the size of this one, of which there can be one for each consumer.
+                    Box::pin(client.remove_queue(queue.handle.id())).await
                 }
                 Ok(()) | Err(QueueError::Refused(Refusal::Gone)) => Ok(()),
                 Err(error) => Err(queue.explain(error)),

@@ -45,7 +45,7 @@ pub struct Envelope<'a> {
     /// The body, as published.
     pub body: &'a [u8],
     /// Only the module of `format` may decode these.
-    pub(super) properties: &'a [u8],
+    pub(in crate::broker) properties: &'a [u8],
     /// The keys of `CC` and `BCC`, as [`pack_keys`] encodes them.
     pub(super) other_keys: &'a [u8],
     pub(super) history: History,

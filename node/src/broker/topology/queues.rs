@@ -1,12 +1,14 @@
 //! Declaring, finding, reading and deleting queues.
 
-use warren_machine::catalog::{Command, Done, Home, QueueDeclaration, QueueRecord, RESERVED_PREFIX, Resource, Right};
+use warren_machine::catalog::{
+    Command, Done, Home, QUEUE_TYPE, QueueDeclaration, QueueRecord, QueueType, RESERVED_PREFIX, Resource, Right,
+};
 use warren_machine::placement::Locator;
 use warren_machine::queue::{Counts, Refusal, Settings};
-use warren_machine::{QueueId, Table, Value};
+use warren_machine::{NodeId, QueueId, Table, Value};
 use warren_replication::{Conflict, Fetched, QueueError, QueueHandle};
 
-use crate::broker::{Broker, Client, Error, Subject, replies, unique_name};
+use crate::broker::{Broker, BrokerEvent, Client, Error, Subject, replies, unique_name};
 
 /// A queue that a client asks for.
 #[derive(Clone, Debug)]
@@ -34,6 +36,11 @@ pub struct Queue {
 }
 
 impl Queue {
+    pub(in crate::broker) fn name(&self) -> &str {
+        let (Resource::Queue(name) | Resource::Exchange(name)) = &self.subject.resource;
+        name
+    }
+
     /// The queue's counts, after all earlier operations of this node.
     async fn inspect(&self) -> Result<Counts, Error> {
         self.handle.inspect().await.map_err(|error| self.explain(error))
@@ -42,11 +49,6 @@ impl Queue {
     /// Takes the next message, which stays held until it is settled.
     pub(in crate::broker) async fn get(&self) -> Result<Option<Fetched>, Error> {
         self.handle.get().await.map_err(|error| self.explain(error))
-    }
-
-    /// Drops the ready and the delayed messages, and tells how many there were.
-    pub async fn purge(&self) -> Result<u64, Error> {
-        self.handle.purge().await.map_err(|error| self.explain(error))
     }
 
     /// The first half of a conditional delete: if the conditions hold, the queue refuses everything from then on.
@@ -81,15 +83,35 @@ impl Queue {
 
 impl Broker {
     /// The declaration of a queue that is not exclusive, placed by `default` unless its arguments or policies say
-    /// otherwise. This checks no permission, and takes any name.
+    /// otherwise, or a `leader` is given. This checks no permission, and takes any name.
     pub async fn replicated_queue(
         &self,
         vhost: &str,
-        spec: QueueSpec,
+        mut spec: QueueSpec,
         default: Locator,
+        leader: Option<NodeId>,
     ) -> Result<QueueDeclaration, Error> {
-        let home = self.cluster.place(vhost, &spec.name, &spec.arguments, default).await;
+        normalize_queue_type(&mut spec.arguments);
+        let home = self.cluster.place(vhost, &spec.name, &spec.arguments, default, leader).await;
+        if let (Some(leader), Home::Replicated(nodes)) = (leader, &home)
+            && nodes.first() != Some(&leader)
+        {
+            return Err(Error::Unacceptable(
+                "that node cannot lead a queue now: it is down, drained or unfit".to_owned(),
+            ));
+        }
         declaration(vhost, spec, home)
+    }
+}
+
+/// Gives the queue's type its usual name. Some versions of RabbitMQ have written `undefined` for none, or a long name,
+/// and applications copy those.
+fn normalize_queue_type(arguments: &mut Table) {
+    let Some(given) = arguments.get(QUEUE_TYPE).and_then(Value::as_str) else { return };
+    if let Some(known) = QueueType::from_any_name(given) {
+        arguments.insert(QUEUE_TYPE.to_owned(), known.name().into());
+    } else if given == "undefined" {
+        arguments.remove(QUEUE_TYPE);
     }
 }
 
@@ -123,7 +145,17 @@ impl Client {
     }
 
     /// Creates a queue, unless an equivalent one exists. Returns its name and its counts.
-    pub async fn declare_queue(&self, mut spec: QueueSpec) -> Result<(String, Counts), Error> {
+    pub async fn declare_queue(&self, spec: QueueSpec) -> Result<(String, Counts), Error> {
+        self.declare_queue_on(spec, None).await
+    }
+
+    /// Like [`Self::declare_queue`]. A new queue prefers `leader`, if one is given.
+    pub async fn declare_queue_on(
+        &self,
+        mut spec: QueueSpec,
+        leader: Option<NodeId>,
+    ) -> Result<(String, Counts), Error> {
+        normalize_queue_type(&mut spec.arguments);
         match spec.name.as_str() {
             "" => spec.name = unique_name("amq.gen-"),
             name if replies::is_pseudo_queue(name) => {
@@ -142,7 +174,7 @@ impl Client {
         let declaration = if exclusive {
             declaration(self.vhost(), spec, Home::Local(self.become_owner()))?
         } else {
-            self.broker().replicated_queue(self.vhost(), spec, Locator::ClientLocal).await?
+            self.broker().replicated_queue(self.vhost(), spec, Locator::ClientLocal, leader).await?
         };
         loop {
             let Done::Queue { id, created } = self.change(Command::DeclareQueue(declaration.clone())).await? else {
@@ -160,6 +192,14 @@ impl Client {
         }
     }
 
+    /// Drops a queue's ready and delayed messages, and tells how many there were.
+    pub async fn purge_queue(&self, name: &str) -> Result<u64, Error> {
+        let queue = self.queue(name).await?;
+        let count = queue.handle.purge().await.map_err(|error| queue.explain(error))?;
+        self.announce(BrokerEvent::about("queue.purged", self.vhost(), name).with("count", count.cast_signed()));
+        Ok(count)
+    }
+
     /// Deletes a queue, if it exists, and tells how many messages were ready in it.
     pub async fn delete_queue(&self, name: &str, if_empty: bool, if_unused: bool) -> Result<u64, Error> {
         self.permit(Right::Configure, &Resource::Queue(name.to_owned())).await?;
@@ -168,6 +208,7 @@ impl Client {
             found => found?,
         };
         let id = queue.handle.id();
+        let deleted = self.cluster().last_known_catalog().queue_by_id(id).map(BrokerEvent::queue_deleted);
         let claim = self.release_claim(id);
         let ready = if if_empty || if_unused {
             match queue.seal(if_empty, if_unused).await {
@@ -187,6 +228,9 @@ impl Client {
             0
         };
         self.remove_queue(id).await?;
+        if let Some(deleted) = deleted {
+            self.announce(deleted.with("messages", ready.cast_signed()));
+        }
         Ok(ready)
     }
 

@@ -68,7 +68,10 @@ impl Connection {
             return Err(protocol_error("no connection.start"));
         };
         let claim = |name| start.server_properties.inner().get(name)?.as_long_string();
-        self.broker = ["product", "version"].into_iter().filter_map(claim).join(" ");
+        self.broker = match claim("warren_version") {
+            Some(version) => format!("Warren {version}"),
+            None => ["product", "version"].into_iter().filter_map(claim).join(" "),
+        };
 
         self.output.method(0, &AMQPClass::Connection(AMQPMethod::StartOk(hello(&uri.authority.userinfo))));
         let AMQPClass::Connection(AMQPMethod::Tune(offer)) = self.answer().await? else {

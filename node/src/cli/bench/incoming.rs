@@ -45,7 +45,9 @@ impl<'a> Incoming<'a> {
             Method::Settle(Settle { tag, multiple, verdict: Verdict::Ack }) => Ok(Self::Confirm { tag, multiple }),
             Method::Settle(_) => Err(Exit::TempFail.because("a queue has refused a message; a policy may limit it")),
             Method::Other(method) => Self::of_rare_method(method),
-            Method::Publish(_) | Method::QosInBytes(_) => Err(protocol_error("a method that only clients send")),
+            Method::Publish(_) | Method::QosInBytes(_) | Method::WithTable(..) => {
+                Err(protocol_error("a method that only clients send"))
+            }
         }
     }
 

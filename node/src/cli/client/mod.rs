@@ -21,6 +21,9 @@ pub(super) use self::login::{Login, read_password};
 use super::exit::Exit;
 use crate::net::host_name;
 
+/// The variables that the parser does not know of.
+pub(super) const VARIABLES_WITHOUT_FLAGS: [&str; 2] = ["WARREN_URL", "WARREN_PASSWORD"];
+
 const TIMEOUT_DEFAULT: Duration = Duration::from_mins(1);
 /// Stands for no timeout, but can be added to an instant without overflow.
 const TIMEOUT_MAX: Duration = Duration::from_hours(365 * 24);
@@ -92,6 +95,16 @@ impl Target {
     /// Like [`Self::connect`], for a node that need not be running yet.
     pub(super) fn open(&self) -> anyhow::Result<Api> {
         Api::new(self.address()?, self.ca_pem()?.as_deref(), self.timeout())
+    }
+
+    /// Succeeds if the node answers at all. The name of a node that is starting cannot be checked yet.
+    pub(super) async fn ping(&self) -> anyhow::Result<()> {
+        let api = self.open()?;
+        api.ping().await?;
+        if self.node.is_some() && api.check_serving().await.is_ok() {
+            self.check_name(&api).await?;
+        }
+        Ok(())
     }
 
     /// Fails if `--node` names another node, so that a script meant for that node cannot act on this one.

@@ -38,7 +38,7 @@ pub(super) struct Arguments {
 }
 
 #[derive(Debug, clap::Subcommand)]
-enum Command {
+pub(super) enum Command {
     /// Show the nodes, any problems, and which nodes are safe to stop
     Status {
         /// First wait until every queue has all its replicas and nothing is left to move
@@ -62,14 +62,14 @@ enum Command {
 }
 
 #[derive(Debug, clap::Args)]
-struct Nodes {
+pub(super) struct Nodes {
     /// Names or ids, or `.` for the node that this command talks to
     #[arg(required = true, value_name = "NODE")]
     nodes: Vec<String>,
 }
 
 #[derive(Debug, clap::Args)]
-struct Request {
+pub(super) struct Request {
     #[command(flatten)]
     nodes: Nodes,
 
@@ -78,17 +78,31 @@ struct Request {
     no_wait: bool,
 }
 
+impl Command {
+    pub(super) fn drain_this_node() -> Self {
+        Self::Drain(Request { nodes: Nodes { nodes: vec![THIS_NODE.to_owned()] }, no_wait: false })
+    }
+
+    pub(super) fn undrain_this_node() -> Self {
+        Self::Undrain(Nodes { nodes: vec![THIS_NODE.to_owned()] })
+    }
+}
+
 pub(super) async fn run(Arguments { command, target, output }: Arguments) -> anyhow::Result<()> {
+    execute(command, &target, &output).await
+}
+
+pub(super) async fn execute(command: Command, target: &Target, output: &Output) -> anyhow::Result<()> {
     let api = match command {
         // This is what operators run right after they have started a node.
-        Command::Status { wait: true } => target.retry(async || connect_for_status(&target).await).await?,
+        Command::Status { wait: true } => target.retry(async || connect_for_status(target).await).await?,
         _ => target.connect().await?,
     };
-    let watcher = Watcher::new(&api, &target, &output);
+    let watcher = Watcher::new(&api, target, output);
     let status = match command {
         Command::Status { wait } => {
             let status = watcher.until(|status| Ok((wait && !status.settled).then_some(status.moves_left))).await?;
-            return show(&status, &output);
+            return show(&status, output);
         }
         Command::Drain(Request { nodes, no_wait }) => {
             let nodes = request_for_nodes(&api, "drain", nodes).await?;
@@ -99,7 +113,7 @@ pub(super) async fn run(Arguments { command, target, output }: Arguments) -> any
             current_status_of(&status, &nodes).try_for_each(|node| output.info(describe_drained(node)))?;
             status
         }
-        Command::RecoverQueue(arguments) => return recover_queue::run(arguments, &api, &output).await,
+        Command::RecoverQueue(arguments) => return recover_queue::run(arguments, &api, output).await,
         Command::Undrain(nodes) => {
             let nodes = request_for_nodes(&api, "undrain", nodes).await?;
             output.info(format_args!("Back in service: {}.", names(&nodes)))?;
@@ -119,7 +133,7 @@ pub(super) async fn run(Arguments { command, target, output }: Arguments) -> any
                 no_wait || (has_leaders && !status.balancing)
             };
             let status = watcher.until(|status| Ok((!is_done(status)).then_some(status.moves_left))).await?;
-            return show(&status, &output);
+            return show(&status, output);
         }
     };
     if output.is_json() { output::json(&status) } else { Ok(()) }

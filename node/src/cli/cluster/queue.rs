@@ -36,7 +36,16 @@ enum Command {
 
 pub(in crate::cli) async fn run(Arguments { command, target, output }: Arguments) -> anyhow::Result<()> {
     let Command::Status { queue, vhost } = command;
-    let status: Option<QueueStatus> = target.connect().await?.find(&["cluster", "queues", &vhost, &queue]).await?;
+    show_status(&vhost, &queue, &target, &output).await
+}
+
+pub(in crate::cli) async fn show_status(
+    vhost: &str,
+    queue: &str,
+    target: &Target,
+    output: &Output,
+) -> anyhow::Result<()> {
+    let status: Option<QueueStatus> = target.connect().await?.find(&["cluster", "queues", vhost, queue]).await?;
     let status = status.ok_or_else(|| Exit::Data.because(format_args!("no queue '{queue}' in vhost '{vhost}'")))?;
     if output.is_json() {
         return output::json(&status);

@@ -9,7 +9,7 @@ use crate::cli::exit::Exit;
 use crate::cli::output::{self, Output};
 
 #[derive(Debug, clap::Args)]
-pub(super) struct Arguments {
+pub(in crate::cli) struct Arguments {
     /// The queue's name
     name: String,
 

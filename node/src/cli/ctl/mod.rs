@@ -7,10 +7,12 @@
 mod clients;
 mod columns;
 mod definitions;
+mod maintenance;
 mod node;
 mod parameters;
 mod permissions;
 mod policies;
+mod settings;
 mod status;
 mod topology;
 pub(super) mod unsupported;
@@ -64,6 +66,10 @@ enum Verb {
     Status(status::Verb),
     #[command(flatten)]
     Node(node::Verb),
+    #[command(flatten)]
+    Maintenance(maintenance::Verb),
+    #[command(flatten)]
+    Settings(settings::Verb),
     /// Print a salted SHA-256 hash of a password, for a definitions file
     #[command(name = "hash_password")]
     HashPassword {
@@ -83,8 +89,9 @@ struct Ctl {
 }
 
 pub(super) async fn run(Arguments { verb, vhost, target, output, .. }: Arguments) -> anyhow::Result<()> {
-    let connect =
-        async |target: Target, output| anyhow::Ok(Ctl { api: target.connect().await?, output, vhost, target });
+    let connect = async |target: Target, output| {
+        anyhow::Ok(Ctl { api: target.connect().await?, output, vhost: vhost.clone(), target })
+    };
     match verb {
         Verb::Users(verb) => verb.run(&connect(target, output).await?).await,
         Verb::Permissions(verb) => verb.run(&connect(target, output).await?).await,
@@ -95,6 +102,8 @@ pub(super) async fn run(Arguments { verb, vhost, target, output, .. }: Arguments
         Verb::Clients(verb) => verb.run(&connect(target, output).await?).await,
         Verb::Definitions(verb) => verb.run(&connect(target, output).await?).await,
         Verb::Status(verb) => verb.run(&connect(target, output).await?).await,
+        Verb::Settings(verb) => verb.run(&connect(target, output).await?).await,
+        Verb::Maintenance(verb) => verb.run(&vhost, &target, &output).await,
         Verb::Node(verb) => verb.run(&target, &output).await,
         Verb::HashPassword { password } => users::hash_password(password, &output),
         Verb::Version => output::line(env!("CARGO_PKG_VERSION")),

@@ -49,6 +49,17 @@ pub(super) enum Verb {
     CheckLocalAlarms,
     /// Succeed if the node has a listener on this port
     CheckPortListener { port: u16 },
+    /// Succeed if the node has a listener for this protocol, such as amqp, amqps, http or https
+    CheckProtocolListener { protocol: String },
+    /// Succeed unless the node's TLS certificate expires soon
+    CheckCertificateExpiration {
+        /// How soon
+        #[arg(long, default_value_t = 1)]
+        within: u32,
+        /// The unit of --within
+        #[arg(long, default_value = "weeks", value_parser = ["days", "weeks", "months", "years"])]
+        unit: String,
+    },
     /// Succeed if the node serves, and its ports for clients take connections
     CheckPortConnectivity,
 }
@@ -61,7 +72,7 @@ impl Verb {
             Self::AwaitStartup { .. } => target.retry(async || target.connect_if_serving().await.map(drop)).await,
             Self::AwaitOnlineNodes { count } => target.retry(async || enough_nodes(target, count).await).await,
             Self::Stop { idempotent, .. } => stop(target, output, idempotent).await,
-            Self::Ping => target.connect().await?.ping().await.and_then(|()| output.info("Ping succeeded")),
+            Self::Ping => target.ping().await.and_then(|()| output.info("Ping succeeded")),
             Self::CheckRunning => {
                 target.connect_if_serving().await.and_then(|_| output.info("The node is fully booted and running"))
             }
@@ -70,6 +81,14 @@ impl Verb {
             Self::CheckPortListener { port } => {
                 check(&["port-listener", &port.to_string()]).await?;
                 output.info(format_args!("The node listens on port {port}"))
+            }
+            Self::CheckProtocolListener { protocol } => {
+                check(&["protocol-listener", &protocol]).await?;
+                output.info(format_args!("The node has a listener for {protocol}"))
+            }
+            Self::CheckCertificateExpiration { within, unit } => {
+                check(&["certificate-expiration", &within.to_string(), &unit]).await?;
+                output.info(format_args!("No certificate expires within {within} {unit}"))
             }
             Self::CheckPortConnectivity => {
                 check_ports(&target.connect_if_serving().await?, target.timeout()).await?;

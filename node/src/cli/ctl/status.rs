@@ -1,4 +1,5 @@
-//! `status` and `cluster_status`, with the headings and keys that scripts look for.
+//! `status`, `cluster_status` and the verbs that print a part of them, with the headings and keys that scripts look
+//! for.
 
 use indicatif::HumanBytes;
 use itertools::Itertools;
@@ -14,6 +15,12 @@ pub(super) enum Verb {
     Status,
     /// Name the cluster's nodes, and say which are running
     ClusterStatus,
+    /// List the alarms of all nodes
+    Alarms,
+    /// List the node's listeners
+    Listeners,
+    /// Print the release of RabbitMQ that the node is compatible with
+    ServerVersion,
 }
 
 /// A heading, and the lines under it.
@@ -26,6 +33,12 @@ impl Verb {
         let (title, (document, sections)) = match self {
             Self::Status => ("Status", of_node(&overview, &nodes, &ctl.api.get::<Vec<Value>>(&["vhosts"]).await?)),
             Self::ClusterStatus => ("Cluster status", of_cluster(&overview, &nodes)),
+            Self::Alarms => return show_alarms(ctl, &overview, &nodes),
+            Self::Listeners => return show_listeners(ctl, &overview),
+            Self::ServerVersion => {
+                let version = &overview["rabbitmq_version"];
+                return show_part(ctl, &json!({ "result": "ok", "value": version }), vec![cell(version)]);
+            }
         };
         if ctl.output.is_json() {
             return output::json(&document);
@@ -37,6 +50,30 @@ impl Verb {
         });
         parts.skip(1).try_for_each(output::line)
     }
+}
+
+fn show_alarms(ctl: &Ctl, overview: &Value, nodes: &[Value]) -> anyhow::Result<()> {
+    let of = |is_local: bool| {
+        let nodes = nodes.iter().filter(|node| (node["name"] == overview["node"]) == is_local);
+        nodes.flat_map(alarm_lines).collect_vec()
+    };
+    let lines = [of(true), of(false)].concat();
+    if lines.is_empty() && !ctl.output.is_json() {
+        return ctl
+            .output
+            .info(format_args!("Node {} reported no alarms, local or clusterwide", cell(&overview["node"])));
+    }
+    show_part(ctl, &json!({ "result": "ok", "node": overview["node"], "local": of(true), "global": of(false) }), lines)
+}
+
+fn show_listeners(ctl: &Ctl, overview: &Value) -> anyhow::Result<()> {
+    let own = listeners(overview).filter(|listener| listener["node"] == overview["node"]).collect_vec();
+    let lines = own.iter().map(|listener| format!("Interface: {}", describe(listener))).collect();
+    show_part(ctl, &json!({ "result": "ok", "node": overview["node"], "listeners": own }), lines)
+}
+
+fn show_part(ctl: &Ctl, document: &Value, lines: Vec<String>) -> anyhow::Result<()> {
+    if ctl.output.is_json() { output::json(document) } else { lines.into_iter().try_for_each(output::line) }
 }
 
 fn of_node(overview: &Value, nodes: &[Value], vhosts: &[Value]) -> (Value, Vec<Section>) {

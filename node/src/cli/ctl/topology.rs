@@ -14,7 +14,8 @@ const QUEUES: Listing = Listing {
              leader members online messages_ready messages_unacknowledged messages_persistent message_bytes \
              message_bytes_ready message_bytes_unacknowledged message_bytes_persistent head_message_timestamp \
              messages_delayed message_bytes_delayed messages_dlx message_bytes_dlx oldest_message_age_ms \
-             consumers consumer_capacity consumer_utilisation exclusive_consumer_tag memory pid=node \
+             consumers consumer_capacity consumer_utilisation exclusive_consumer_tag single_active_consumer_tag \
+             delivery_limit memory pid=node \
              owner_pid=owner_pid_details/name exclusive_consumer_pid messages_ram messages_ready_ram \
              messages_unacknowledged_ram message_bytes_ram disk_reads disk_writes",
 };

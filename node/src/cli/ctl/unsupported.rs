@@ -28,11 +28,12 @@ pub(in crate::cli) fn advice(verb: &str) -> Option<&'static str> {
             "every queue is replicated already, and mirroring keys do no harm"
         }
         "restart_vhost" | "reconcile_vhosts" => "a virtual host is a record, with no process to restart",
-        "set_vm_memory_high_watermark" => "start the node with --memory-bytes-max",
-        "set_disk_free_limit" | "activate_free_disk_space_monitoring" | "deactivate_free_disk_space_monitoring" => {
-            "start the node with --disk-free-bytes-min"
+        "activate_free_disk_space_monitoring" | "deactivate_free_disk_space_monitoring" => {
+            "free space is always watched; change the threshold with `set_disk_free_limit`"
         }
-        "set_log_level" => "start the node with --log-level",
+        "add_member" | "delete_member" | "grow" | "shrink" => {
+            "replicas are placed automatically; set the policy key target-group-size, or use `warren cluster remove`"
+        }
         "rotate_logs" => "logs go to standard error",
         "report" | "environment" | "schema_info" => "use `status`, `warren cluster status` and `export_definitions`",
         "list_node_auth_attempt_stats" => "failed logins are in the log",

@@ -2,23 +2,32 @@
 
 use std::mem;
 
+use warren_machine::Table;
 use warren_proto::amqp091::protocol::AMQPClass;
 use warren_proto::amqp091::{ContentHeader, Frame, FrameKind, Method, MethodId, Settle};
 
 use super::error::{AmqpError, Failure};
-use crate::broker::{Address, Draft, Limits, Message, User};
+use crate::broker::{Address, Draft, Limits, Message, User, table_from_amqp091};
 
 /// Something for a channel to do, in its turn.
 #[derive(Debug)]
 pub(super) enum Command {
     Publish(Publish),
     Settle(MethodId, Settle),
-    /// Any other method, with the size of its frame.
-    Method(MethodId, Box<AMQPClass>, usize),
+    /// Any other method.
+    Method(MethodId, Box<Call>),
     /// An error that waits for its turn, so that the commands before it are still carried out.
     Refuse(Box<Failure>),
     /// The connection is ending.
     End,
+}
+
+#[derive(Debug)]
+pub(super) struct Call {
+    pub(super) method: AMQPClass,
+    /// The method's table, which is left empty in `method`.
+    pub(super) arguments: Table,
+    frame_bytes: usize,
 }
 
 #[derive(Debug)]
@@ -37,7 +46,7 @@ impl Command {
     pub(super) fn memory_bytes(&self) -> usize {
         match self {
             Self::Publish(publish) => size_of::<Self>() + publish.message.bytes.len(),
-            Self::Method(_, method, size) => size_of::<Self>() + size_of_val(&**method) + size * Method::GROWTH_MAX,
+            Self::Method(_, call) => size_of::<Self>() + size_of::<Call>() + call.frame_bytes * Method::GROWTH_MAX,
             Self::Settle(..) | Self::Refuse(_) | Self::End => size_of::<Self>(),
         }
     }
@@ -118,6 +127,8 @@ impl Assembler {
     fn method(&mut self, payload: &[u8]) -> Result<Option<Command>, Failure> {
         let (id, method) = Method::parse(payload)?;
         let not_implemented = |what| Some(Command::refuse(AmqpError::NotImplemented(what).at(id)));
+        let call =
+            |method, arguments| Command::Method(id, Box::new(Call { method, arguments, frame_bytes: payload.len() }));
         Ok(match method {
             Method::Publish(publish) => {
                 publish.exchange.clone_into(&mut self.exchange);
@@ -128,7 +139,8 @@ impl Assembler {
             }
             Method::Settle(settle) => Some(Command::Settle(id, settle)),
             Method::QosInBytes(bytes) => not_implemented(format!("prefetch_size!=0 ({bytes})")),
-            Method::Other(method) => Some(Command::Method(id, Box::new(method), payload.len())),
+            Method::WithTable(method, table) => Some(call(method, table_from_amqp091(table))),
+            Method::Other(method) => Some(call(method, Table::new())),
         })
     }
 

@@ -134,8 +134,10 @@ impl AmqpError {
                 ErrorKind::Failed => INTERNAL_ERROR,
                 ErrorKind::Evicted => CONNECTION_FORCED,
             },
+            Self::OutOfTurn { .. } | Self::WrongChannel { .. } | Self::Header(Malformed::ContentClass(_)) => {
+                UNEXPECTED_FRAME
+            }
             Self::Frame(_) | Self::Method(_) | Self::Header(_) | Self::BodyOverrun => FRAME_ERROR,
-            Self::OutOfTurn { .. } | Self::WrongChannel { .. } => UNEXPECTED_FRAME,
             Self::TooMuchPartialContent(_) | Self::StalledContent => RESOURCE_ERROR,
             Self::UnknownMechanism(_) | Self::NotForServers => COMMAND_INVALID,
             Self::LoginRefused(_) => ACCESS_REFUSED,

@@ -8,6 +8,7 @@ use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{Instant, timeout, timeout_at};
 use tracing::{debug, warn};
+use warren_machine::{Table, Value};
 use warren_proto::amqp091::protocol::AMQPClass;
 use warren_proto::amqp091::protocol::connection::{self, AMQPMethod};
 use warren_proto::amqp091::types::{AMQPValue, FieldTable};
@@ -19,6 +20,7 @@ use crate::broker::{Broker, Client, Connection, LimitedResource, User, table_fro
 use crate::frontend::heartbeat::HeartbeatTimer;
 use crate::net::{ConnectionPermit, Peer, Stream};
 use crate::observe::Profile;
+use crate::rabbitmq;
 
 /// How long a client gets from connecting to naming its virtual host.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -31,6 +33,13 @@ const LOGIN_FRAME_MAX: u32 = 8192;
 
 const FRAME_MIN: u32 = 4096;
 const PROPOSAL: connection::Tune = connection::Tune { channel_max: 2047, frame_max: 128 << 10, heartbeat: 60 };
+
+const INFORMATION: &str = concat!(
+    "This is Warren ",
+    env!("CARGO_PKG_VERSION"),
+    ", which is compatible with RabbitMQ. Licensed under ",
+    env!("CARGO_PKG_LICENSE")
+);
 
 const SERVER_CAPABILITIES: [&str; 9] = [
     "authentication_failure_close",
@@ -71,20 +80,28 @@ pub(super) struct Capabilities {
     pub(super) cancel_notify: bool,
     /// The client understands `connection.blocked`.
     pub(super) blocked_notify: bool,
-    /// The client expects `basic.qos` to reach consumers that already exist. Kombu, which runs on py-amqp, does of any
-    /// server that is not called RabbitMQ, and a Celery worker that holds tasks with an ETA starves without it.
-    pub(super) retroactive_qos: bool,
 }
 
 impl Capabilities {
-    fn of(start_ok: &connection::StartOk) -> Self {
-        let product = start_ok.client_properties.inner().get("product").and_then(AMQPValue::as_long_string);
+    fn of(start_ok: &StartOk) -> Self {
         Self {
             cancel_notify: has_capability(start_ok, "consumer_cancel_notify"),
             blocked_notify: has_capability(start_ok, "connection.blocked"),
-            retroactive_qos: product.is_some_and(|product| product.as_bytes() == b"py-amqp"),
         }
     }
+}
+
+/// A client's `connection.start-ok`.
+struct StartOk {
+    client_properties: Table,
+    mechanism: String,
+    response: Vec<u8>,
+}
+
+/// A method of the handshake.
+enum Received {
+    StartOk(StartOk),
+    Other(AMQPMethod),
 }
 
 /// A client that has been let in. It has yet to be sent `connection.open-ok`.
@@ -140,8 +157,9 @@ impl<'a> Handshake<'a> {
                 Some(Accepted { stream: self.stream, input: self.input, broker, tuning, capabilities })
             }
             Err(rejection) => {
-                // However this ends, all that is left to do is to drop the socket.
+                // However this ends, all that is left to do is to close the socket.
                 let _ = timeout(REFUSAL_TIMEOUT, self.reject(rejection)).await;
+                self.stream.close().await;
                 None
             }
         }
@@ -152,7 +170,7 @@ impl<'a> Handshake<'a> {
         let (user, tuning, start_ok) =
             timeout_at(deadline, self.negotiate(broker)).await.or(Err(Rejection::Stalled))??;
         let (id, vhost) = match timeout_at(deadline, self.receive()).await.or(Err(Rejection::Stalled))?? {
-            (id, AMQPMethod::Open(open)) => (id, open.virtual_host),
+            (id, Received::Other(AMQPMethod::Open(open))) => (id, open.virtual_host),
             (id, _) => return Err(refused(AmqpError::UnexpectedMethod("opening").at(id))),
         };
         // The operator must be able to look at a node that is full.
@@ -167,8 +185,8 @@ impl<'a> Handshake<'a> {
         // again costs no hash.
         log_in(broker, &start_ok, &self.peer).await?;
         let profile = self.profile(&client, tuning, &start_ok);
-        let (registration, within_limits) =
-            client.acquire_within_limits(LimitedResource::Connection, || broker.observer().register(profile));
+        let (registration, within_limits) = client
+            .acquire_within_limits(LimitedResource::Connection, || broker.observer().register(client.id(), profile));
         if let Some(within_limits) = within_limits {
             within_limits.await.map_err(refuse)?;
         }
@@ -177,7 +195,7 @@ impl<'a> Handshake<'a> {
         Ok((Connection::new(client, registration), tuning, Capabilities::of(&start_ok)))
     }
 
-    fn profile(&self, client: &Client, tuning: Tuning, start_ok: &connection::StartOk) -> Profile {
+    fn profile(&self, client: &Client, tuning: Tuning, start_ok: &StartOk) -> Profile {
         Profile {
             user: client.user().name().to_owned(),
             vhost: client.vhost().to_owned(),
@@ -185,15 +203,15 @@ impl<'a> Handshake<'a> {
             peer: self.peer.address,
             local: self.peer.local,
             tls: self.peer.tls.clone().map(Into::into),
-            mechanism: start_ok.mechanism.to_string(),
-            client_properties: table_from_amqp091(&start_ok.client_properties),
+            mechanism: start_ok.mechanism.clone(),
+            client_properties: start_ok.client_properties.clone(),
             heartbeat: tuning.heartbeat,
             frame_max: tuning.frame_max,
             channel_max: tuning.channel_max,
         }
     }
 
-    async fn negotiate(&mut self, broker: &Broker) -> Result<(User, Tuning, connection::StartOk), Rejection> {
+    async fn negotiate(&mut self, broker: &Broker) -> Result<(User, Tuning, StartOk), Rejection> {
         let mut header = [0; 8];
         self.stream.read_exact(&mut header).await?;
         if !amqp091::is_supported_header(header) {
@@ -202,14 +220,14 @@ impl<'a> Handshake<'a> {
 
         self.send(AMQPMethod::Start(start(&broker.cluster_name(), &self.peer))).await?;
         let start_ok = match self.receive().await? {
-            (_, AMQPMethod::StartOk(start_ok)) => start_ok,
+            (_, Received::StartOk(start_ok)) => start_ok,
             (id, _) => return Err(refused(AmqpError::UnexpectedMethod("starting").at(id))),
         };
         let user = log_in(broker, &start_ok, &self.peer).await?;
 
         self.send(AMQPMethod::Tune(PROPOSAL)).await?;
         match self.receive().await? {
-            (id, AMQPMethod::TuneOk(tune_ok)) => {
+            (id, Received::Other(AMQPMethod::TuneOk(tune_ok))) => {
                 let tuning = agree(&tune_ok).map_err(|error| refused(error.at(id)))?;
                 Ok((user, tuning, start_ok))
             }
@@ -225,9 +243,6 @@ impl<'a> Handshake<'a> {
             Rejection::OtherProtocol(header) => {
                 warn!(header = %header.escape_ascii(), "the client does not speak AMQP 0-9-1");
                 self.stream.write_all(&amqp091::PROTOCOL_HEADER).await?;
-                self.stream.shutdown().await?;
-                // To close a socket with unread input is to reset it, which could overtake the answer.
-                tokio::io::copy(&mut self.stream, &mut tokio::io::sink()).await?;
             }
             Rejection::Refused(failure) => {
                 if !matches!(failure.error, AmqpError::LoginRefused(_) | AmqpError::LoginUnchecked(_)) {
@@ -235,7 +250,7 @@ impl<'a> Handshake<'a> {
                 }
                 failure.write(&mut self.out, 0);
                 self.flush().await?;
-                while !matches!(self.receive().await?, (_, AMQPMethod::CloseOk(_))) {}
+                while !matches!(self.receive().await?, (_, Received::Other(AMQPMethod::CloseOk(_)))) {}
             }
         }
         Ok(())
@@ -252,10 +267,10 @@ impl<'a> Handshake<'a> {
     }
 
     /// The next method, unless the client gives up.
-    async fn receive(&mut self) -> Result<(MethodId, AMQPMethod), Rejection> {
+    async fn receive(&mut self) -> Result<(MethodId, Received), Rejection> {
         loop {
             match take_method(&mut self.input).map_err(refused)? {
-                Some((_, AMQPMethod::Close(_))) => {
+                Some((_, Received::Other(AMQPMethod::Close(_)))) => {
                     self.send(AMQPMethod::CloseOk(connection::CloseOk {})).await?;
                     return Err(Rejection::Gone(io::ErrorKind::ConnectionAborted.into()));
                 }
@@ -267,8 +282,8 @@ impl<'a> Handshake<'a> {
     }
 }
 
-async fn log_in(broker: &Broker, start_ok: &connection::StartOk, peer: &Peer) -> Result<User, Rejection> {
-    let login = sasl::log_in(broker, start_ok.mechanism.as_str(), start_ok.response.as_bytes(), peer);
+async fn log_in(broker: &Broker, start_ok: &StartOk, peer: &Peer) -> Result<User, Rejection> {
+    let login = sasl::log_in(broker, &start_ok.mechanism, &start_ok.response, peer);
     login.await.map_err(|error| match error {
         AmqpError::LoginRefused(_) if !has_capability(start_ok, "authentication_failure_close") => {
             Rejection::Dropped(error.into())
@@ -278,7 +293,7 @@ async fn log_in(broker: &Broker, start_ok: &connection::StartOk, peer: &Peer) ->
 }
 
 /// Takes the next method off `input`, if all of it is there. Until it is open, a connection has no channels.
-fn take_method(input: &mut BytesMut) -> Result<Option<(MethodId, AMQPMethod)>, Failure> {
+fn take_method(input: &mut BytesMut) -> Result<Option<(MethodId, Received)>, Failure> {
     let mut rest = &input[..];
     let mut method = None;
     while method.is_none()
@@ -287,7 +302,15 @@ fn take_method(input: &mut BytesMut) -> Result<Option<(MethodId, AMQPMethod)>, F
         method = match (kind, channel) {
             (FrameKind::Heartbeat, 0) => None,
             (FrameKind::Method, 0) => match Method::parse(payload)? {
-                (id, Method::Other(AMQPClass::Connection(method))) => Some((id, method)),
+                (id, Method::WithTable(AMQPClass::Connection(AMQPMethod::StartOk(method)), properties)) => {
+                    let start_ok = StartOk {
+                        client_properties: table_from_amqp091(properties),
+                        mechanism: method.mechanism.into(),
+                        response: method.response.as_bytes().to_vec(),
+                    };
+                    Some((id, Received::StartOk(start_ok)))
+                }
+                (id, Method::Other(AMQPClass::Connection(method))) => Some((id, Received::Other(method))),
                 (id, _) => return Err(AmqpError::UnexpectedMethod("starting").at(id)),
             },
             _ => return Err(AmqpError::WrongChannel { kind: kind as u8, channel }.into()),
@@ -309,18 +332,20 @@ fn start(cluster_name: &str, peer: &Peer) -> connection::Start {
         ),
         ("cluster_name", text(cluster_name)),
         ("copyright", text("Copyright (c) The Warren contributors")),
-        ("information", text(concat!("Licensed under ", env!("CARGO_PKG_LICENSE")))),
+        ("information", text(INFORMATION)),
         ("platform", text("Rust")),
-        ("product", text("Warren")),
-        ("version", text(env!("CARGO_PKG_VERSION"))),
+        // Clients switch features on by these two.
+        ("product", text("RabbitMQ")),
+        ("version", text(rabbitmq::VERSION)),
+        ("warren_version", text(env!("CARGO_PKG_VERSION"))),
     ]);
     let (mechanisms, locales) = (sasl::mechanisms(peer).into(), "en_US".into());
     connection::Start { version_major: 0, version_minor: 9, server_properties, mechanisms, locales }
 }
 
-fn has_capability(start_ok: &connection::StartOk, name: &str) -> bool {
-    let capabilities = start_ok.client_properties.inner().get("capabilities").and_then(AMQPValue::as_field_table);
-    capabilities.and_then(|capabilities| capabilities.inner().get(name)) == Some(&AMQPValue::Boolean(true))
+fn has_capability(start_ok: &StartOk, name: &str) -> bool {
+    let Some(Value::Table(capabilities)) = start_ok.client_properties.get("capabilities") else { return false };
+    capabilities.get(name) == Some(&Value::Bool(true))
 }
 
 /// A client may lower the limits that were proposed, but neither raise nor lift them. The heartbeat is its own choice.

@@ -45,7 +45,9 @@ fn plain(response: &[u8]) -> Option<(&[u8], &[u8])> {
 fn amqplain(response: &[u8]) -> Option<(&[u8], &[u8])> {
     let table = Table::parse(response).ok()?;
     match (table.get("LOGIN")?, table.get("PASSWORD")?) {
-        (Value::Text(name), Value::Text(password)) => Some((name, password)),
+        (Value::Text(name) | Value::Bytes(name), Value::Text(password) | Value::Bytes(password)) => {
+            Some((name, password))
+        }
         _ => None,
     }
 }
@@ -61,6 +63,7 @@ mod tests {
         assert_eq!(plain(b"admin\0me\0pw"), credentials);
         assert_eq!(plain(b"me\0pw"), None);
         assert_eq!(amqplain(b"\x05LOGINS\0\0\0\x02me\x08PASSWORDS\0\0\0\x02pw"), credentials);
+        assert_eq!(amqplain(b"\x05LOGINx\0\0\0\x02me\x08PASSWORDx\0\0\0\x02pw"), credentials);
         assert_eq!(amqplain(b"\x05LOGINS\0\0\0\x02me"), None);
     }
 }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::connections::{channel_name, client_filter};
+use super::connections::client_filter;
 use super::consumers;
 use super::stats::{MESSAGES, StatsRenderer, with_missing_nodes};
 use crate::http::listing::{Row, field};
 use crate::http::{Call, Failure, Reply, Role, Route};
-use crate::observe::{ChannelState, ClientFilter, ConnectionState, Sampling};
+use crate::observe::{ChannelState, ClientFilter, ConnectionState, Sampling, channel_name};
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
@@ -76,7 +76,7 @@ impl ChannelRow {
         let channels = mem::take(&mut connection.channels);
         let connection = Arc::new(connection);
         channels.into_iter().map(move |channel| Self {
-            name: channel_name(&connection, channel.number),
+            name: channel_name(&connection.name, channel.number),
             channel,
             connection: connection.clone(),
             stats: stats.clone(),

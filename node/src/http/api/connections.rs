@@ -36,11 +36,6 @@ pub(super) fn client_filter(request: &Call, others: Role) -> Result<ClientFilter
     Ok(ClientFilter { vhost: named("vhost"), user, connection: named("connection"), ..ClientFilter::default() })
 }
 
-/// A channel's name in the API: its connection's name, and its number.
-pub(super) fn channel_name(connection: &ConnectionState, number: u16) -> String {
-    format!("{} ({number})", connection.name)
-}
-
 async fn list(request: Call) -> Reply {
     let listing = request.listing()?;
     let stats = Arc::new(StatsRenderer::for_list(&request));
@@ -68,6 +63,7 @@ async fn close(request: Call) -> Reply {
     let reason = request.header("x-reason").unwrap_or(DEFAULT_REASON);
     let names_one = filter.connection.is_some();
     let closed = request.broker().observer().close(filter, reason.to_owned()).await;
+    tracing::info!(user = request.user().name(), count = closed.found, reason, "asked to close connections");
     with_missing_nodes(
         &closed.missing,
         if names_one && closed.found == 0 { Err(Failure::not_found()) } else { reply::done() },
@@ -79,6 +75,10 @@ struct ConnectionRow(ConnectionState, Arc<StatsRenderer>);
 impl Row for ConnectionRow {
     fn name(&self) -> &str {
         &self.0.name
+    }
+
+    fn other_name(&self) -> Option<&str> {
+        self.0.profile.client_properties.get("connection_name")?.as_str()
     }
 
     fn field(&self, path: &str) -> Value {

@@ -8,13 +8,13 @@ use serde_json::{Value, json};
 use warren_machine::QueueId;
 use warren_replication::RpcAnswers;
 
-use super::connections::{channel_name, client_filter};
+use super::connections::client_filter;
 use super::stats::with_missing_nodes;
 use crate::broker::Broker;
 use crate::http::listing::{Row, field};
 use crate::http::{Call, Failure, Reply, Role, Route};
 use crate::json::table_to_json;
-use crate::observe::{ClientFilter, ConnectionState, ConsumerState, Sampling};
+use crate::observe::{ClientFilter, ConnectionState, ConsumerState, Sampling, channel_name};
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
@@ -29,12 +29,10 @@ async fn list(request: Call) -> Reply {
     with_missing_nodes(&all.missing, listing.select(all.found).await?.into_reply(|consumer| consumer.render()))
 }
 
-/// The `consumer_details` of a queue.
-pub(super) async fn of_queue(request: &Call, queue: QueueId) -> Result<RpcAnswers<Value>, Failure> {
-    let all =
-        matching(request.broker(), ClientFilter { queue: Some(queue), ..client_filter(request, Role::Monitoring)? })
-            .await;
-    Ok(all.map(|consumers| consumers.iter().map(ConsumerRow::render).collect()))
+/// The consumers of a queue that the caller may see.
+pub(super) async fn of_queue(request: &Call, queue: QueueId) -> Result<RpcAnswers<Vec<ConsumerRow>>, Failure> {
+    let filter = ClientFilter { queue: Some(queue), ..client_filter(request, Role::Monitoring)? };
+    Ok(matching(request.broker(), filter).await)
 }
 
 /// The consumers that match `filter`, ordered by connection.
@@ -49,7 +47,7 @@ pub(super) async fn matching(broker: &Broker, filter: ClientFilter) -> RpcAnswer
         let connection = Arc::new(connection);
         for consumer in consumers {
             let Some(queue) = catalog.queue_by_id(consumer.profile.queue) else { continue };
-            if queue.settings.single_active_consumer {
+            if queue.effective("x-single-active-consumer") == Some(&true.into()) {
                 single_active.insert(queue.id);
             }
             rows.push(ConsumerRow {
@@ -79,6 +77,14 @@ pub(super) struct ConsumerRow {
 }
 
 impl ConsumerRow {
+    pub(super) fn is_single_active(&self) -> bool {
+        self.is_active == Some(true)
+    }
+
+    pub(super) fn is_exclusive(&self) -> bool {
+        self.consumer.profile.exclusive
+    }
+
     pub(super) fn render(&self) -> Value {
         let consumer = &self.consumer.profile;
         let connection = &*self.connection;
@@ -97,7 +103,7 @@ impl ConsumerRow {
             "active": self.is_active != Some(false),
             "activity_status": activity_status,
             "channel_details": {
-                "name": channel_name(connection, consumer.channel),
+                "name": channel_name(&connection.name, consumer.channel),
                 "number": consumer.channel,
                 "connection_name": connection.name,
                 "node": connection.node,

@@ -10,7 +10,7 @@ use warren_replication::RpcAnswers;
 use super::stats::{StatsRenderer, merged, with_missing_nodes};
 use crate::http::listing::{Row, field};
 use crate::http::{Call, Reply, Role, Route, reply};
-use crate::json::{form, show};
+use crate::json::{arguments_to_json, form, show};
 use crate::observe::{Sampling, Trends};
 
 pub(super) fn routes() -> Vec<Route> {
@@ -91,6 +91,7 @@ impl ExchangeRow {
 
     fn render(&self) -> Value {
         let mut object = show::exchange(&self.record);
+        object["arguments"] = arguments_to_json(&self.record.arguments);
         if let Some(policy) = &self.policy {
             object["policy"] = policy.as_str().into();
         }

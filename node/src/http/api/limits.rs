@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use warren_machine::catalog::{Catalog, LimitScope, Limits};
 
 use crate::http::{Call, Reply, Role, Route};
-use crate::json::{form, show};
+use crate::json::{Whole, form, show};
 
 pub(super) fn routes() -> Vec<Route> {
     let mut routes = vec![
@@ -49,10 +49,10 @@ fn render(kind: &str, name: &str, limits: &Limits) -> Option<Value> {
 async fn set(mut request: Call) -> Reply {
     #[derive(Deserialize)]
     struct RequestBody {
-        value: i64,
+        value: Whole,
     }
     let RequestBody { value } = request.json().await?;
-    request.administer(form::limit(limit_scope(&request), request.name("limit"), Some(value))?).await
+    request.administer(form::limit(limit_scope(&request), request.name("limit"), Some(value.0))?).await
 }
 
 async fn clear(request: Call) -> Reply {

@@ -1,8 +1,8 @@
 //! The routes of the management API.
 //!
-//! Most files cover one kind of object, and list their routes in a `routes` function, which is collected here. Three
-//! files have no routes: `stats` and `queue_stats` render live numbers as RabbitMQ's fields, and `content` renders a
-//! message.
+//! Most files cover one kind of object, and list their routes in a `routes` function, which is collected here. Four
+//! files have no routes: `stats`, `queue_stats` and `queue_details` render live numbers as RabbitMQ's fields, and
+//! `content` renders a message.
 
 mod bindings;
 mod channels;
@@ -26,6 +26,7 @@ mod permissions;
 mod policies;
 mod process;
 mod publish;
+mod queue_details;
 mod queue_problems;
 mod queue_stats;
 mod queues;

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 use warren_replication::RpcAnswers;
 
+use super::overview::contexts;
 use super::stats::with_missing_nodes;
 use crate::http::{Call, Failure, Reply, Role, Route};
 use crate::observe::{NodeState, millis};
@@ -59,6 +60,7 @@ fn render(node: &NodeState) -> Value {
         "unreachable": node.unreachable,
         "enabled_plugins": rabbitmq::PLUGINS,
         "rates_mode": "basic",
+        "contexts": contexts(node).collect::<Value>(),
         // Warren has nothing like these, but clients with fixed types need the fields.
         "partitions": [],
         "run_queue": 0,

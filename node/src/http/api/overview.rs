@@ -15,9 +15,12 @@ pub(super) fn routes() -> Vec<Route> {
 
 async fn show(request: Call) -> Reply {
     let broker = request.broker();
-    let stats = StatsRenderer::for_one(&request)?;
+    let mut stats = StatsRenderer::for_one(&request)?;
     let monitors = request.has(Role::Monitoring);
     let observer = broker.observer();
+    if let Some(age) = observer.depths_complete_for() {
+        stats.sampling.depths = stats.sampling.depths.within(age);
+    }
     let scope = if monitors { CountScope::All } else { CountScope::User(request.user().name().to_owned()) };
     let (vhosts, client_counts, nodes) =
         tokio::join!(observer.vhosts(None, stats.sampling), observer.client_counts(scope), observer.nodes());
@@ -59,11 +62,16 @@ async fn show(request: Call) -> Reply {
         },
         "churn_rates": churn(&request, &nodes),
         "listeners": nodes.iter().flat_map(listeners).collect::<Value>(),
+        "contexts": nodes.iter().flat_map(contexts).collect::<Value>(),
+        "disable_stats": false,
+        "enable_queue_totals": false,
+        "is_op_policy_updating_enabled": true,
         // Warren has nothing like these, but clients with fixed types need the fields.
         "erlang_version": "",
         "erlang_full_version": "",
         "statistics_db_event_queue": 0,
-        "contexts": [],
+        "cluster_tags": {},
+        "node_tags": {},
     });
     with_missing_nodes(&missing, request.reply_object(overview))
 }
@@ -93,6 +101,30 @@ fn churn(request: &Call, nodes: &[NodeState]) -> Value {
 
 fn listeners(node: &NodeState) -> impl Iterator<Item = Value> {
     node.listeners.iter().map(|(protocol, address)| {
-        json!({ "node": node.name, "protocol": protocol, "ip_address": address.ip(), "port": address.port() })
+        json!({
+            "node": node.name,
+            "protocol": protocol,
+            "ip_address": address.ip(),
+            "port": address.port(),
+            "tls": is_tls(protocol),
+        })
+    })
+}
+
+fn is_tls(protocol: &str) -> bool {
+    ["amqp/ssl", "https", "clustering"].contains(&protocol)
+}
+
+/// Where a node serves HTTP. As in RabbitMQ, the port is text.
+pub(super) fn contexts(node: &NodeState) -> impl Iterator<Item = Value> {
+    node.listeners.iter().filter(|(protocol, _)| protocol.starts_with("http")).map(|(protocol, address)| {
+        json!({
+            "node": node.name,
+            "description": "Warren's management API",
+            "path": "/",
+            "ip": address.ip(),
+            "port": address.port().to_string(),
+            "ssl": is_tls(protocol),
+        })
     })
 }

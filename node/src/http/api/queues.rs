@@ -1,17 +1,18 @@
 //! Queues.
 
 use std::collections::HashMap;
+use std::mem;
 use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::Value;
-use warren_machine::QueueId;
-use warren_machine::catalog::QueueRecord;
+use warren_machine::catalog::{QUEUE_TYPE, QueueRecord, QueueType};
+use warren_machine::{NodeId, QueueId};
 use warren_replication::RpcAnswers;
 
-use super::consumers;
+use super::queue_details::{self, HEAD_TIMESTAMP, either};
 use super::stats::{StatsRenderer, merged, with_missing_nodes};
-use crate::http::listing::{Row, field};
+use crate::http::listing::{Columns, Row, field};
 use crate::http::{Call, Failure, Reply, Role, Route, reply};
 use crate::json::{self, form, show};
 use crate::observe::QueueState;
@@ -45,25 +46,44 @@ async fn list(request: Call) -> Reply {
         Some(all) => all,
         None => ask(selection.rows.iter().map(|row| row.record.id).collect()).await,
     };
-    with_missing_nodes(&missing, selection.into_reply(move |row| live.render(&row.record)))
+    let columns = Columns::new(request.query("columns"))?;
+    let states = selection.rows.iter().map(|row| (&*row.record, live.queues.get(&row.record.id)));
+    let mut details = queue_details::of_all(&request, states.collect(), |field| columns.names(field)).await?;
+    let missing = either(missing, mem::take(&mut details.missing));
+    let render =
+        move |row: QueueRow| merged(live.render(&row.record), details.found.remove(&row.record.id).unwrap_or_default());
+    with_missing_nodes(&missing, selection.into_reply(render))
 }
 
 async fn one(request: Call) -> Reply {
     let record = find(&request).await?;
-    let (live, consumers) = tokio::join!(
-        QueueStates::ask(&request, StatsRenderer::for_one(&request)?, vec![record.id]),
-        consumers::of_queue(&request, record.id)
-    );
-    let mut object = live.found.render(&record);
-    object["consumer_details"] = consumers?.found;
-    with_missing_nodes(&live.missing, request.reply_object(object))
+    let live = QueueStates::ask(&request, StatsRenderer::for_one(&request)?, vec![record.id]).await;
+    let columns = Columns::new(request.query("columns"))?;
+    let state = live.found.queues.get(&record.id);
+    // An unloaded queue is loaded to read its first message only if the caller asks for that by name.
+    let is_head_at_hand = state.is_none_or(|state| state.is_loaded || state.stats.ready.messages == 0);
+    let is_wanted =
+        |field: &str| columns.names(field) || (columns.keeps(field) && (field != HEAD_TIMESTAMP || is_head_at_hand));
+    let details = queue_details::of_one(&request, &record, state, &is_wanted).await?;
+    let queue = merged(live.found.render(&record), details.found);
+    with_missing_nodes(&either(live.missing, details.missing), request.reply_object(queue))
 }
 
 async fn declare(mut request: Call) -> Reply {
-    let spec = request.json::<form::Queue>().await?.spec(request.param_for_new_name("queue")?);
+    let form: form::Queue = request.json().await?;
+    let leader =
+        form.node.as_deref().filter(|name| !name.is_empty()).map(|name| node_named(&request, name)).transpose()?;
+    let spec = form.spec(request.param_for_new_name("queue")?)?;
     let is_new = request.find_in_vhost(|vhost| Some(vhost.queue_id(&spec.name).is_none())).await?;
-    request.client().await?.declare_queue(spec).await?;
+    request.client().await?.declare_queue_on(spec, leader).await?;
     reply::put(is_new)
+}
+
+/// Takes RabbitMQ's `rabbit@host` for the node called `host`.
+fn node_named(request: &Call, name: &str) -> Result<NodeId, Failure> {
+    let members = request.broker().cluster().members();
+    let found = members.iter().find(|(_, it)| it.name == name || name.strip_prefix("rabbit@") == Some(&it.name));
+    found.map(|(&node, _)| node).ok_or_else(|| Failure::bad_request(format!("the cluster has no node '{name}'")))
 }
 
 async fn delete(request: Call) -> Reply {
@@ -74,7 +94,7 @@ async fn delete(request: Call) -> Reply {
 
 async fn purge(request: Call) -> Reply {
     let name = find(&request).await?.name;
-    request.client().await?.queue(&name).await?.purge().await?;
+    request.client().await?.purge_queue(&name).await?;
     reply::done()
 }
 
@@ -113,6 +133,14 @@ impl QueueStates {
 /// What the catalog says about a queue.
 fn declared(queue: &QueueRecord) -> Value {
     let mut object = show::queue(queue);
+    object["arguments"] = json::arguments_to_json(&queue.arguments);
+    object["arguments"][QUEUE_TYPE] = queue.queue_type().name().into();
+    object["internal"] = false.into();
+    match queue.wanted_settings(queue.version).delivery_limit {
+        Some(limit) => object["delivery_limit"] = limit.into(),
+        None if queue.queue_type() == QueueType::Quorum => object["delivery_limit"] = "unlimited".into(),
+        None => {}
+    }
     object["type"] = queue.queue_type().name().into();
     object["exclusive"] = queue.home.owner().is_some().into();
     object["policy"] = queue.effective_policy.policy.clone().into();

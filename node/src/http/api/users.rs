@@ -48,8 +48,12 @@ async fn one(request: Call) -> Reply {
 }
 
 async fn put(mut request: Call) -> Reply {
-    let form: form::User = request.json().await?;
-    request.administer(form.command(request.broker(), request.name("user")).await?).await
+    let mut form: form::User = request.json().await?;
+    let name = request.name("user");
+    let more = [form.take_limits(name)?, form.take_permissions(name)?].concat();
+    let is_new = request.read(|catalog| catalog.user(name).is_none()).await?;
+    request.administer_together(form.command(request.broker(), name).await?, more).await?;
+    reply::put(is_new)
 }
 
 async fn delete(request: Call) -> Reply {

@@ -1,6 +1,6 @@
 //! Virtual hosts.
 
-use warren_machine::catalog::{Command, Done, Permission, VhostUpdate};
+use warren_machine::catalog::{Command, Permission, VhostUpdate};
 use warren_replication::RpcAnswers;
 
 use super::stats::{StatsRenderer, merged, with_missing_nodes};
@@ -39,13 +39,14 @@ async fn one(request: Call) -> Reply {
 
 /// As in RabbitMQ, whoever creates a virtual host over the network gets every right in it.
 async fn put(mut request: Call) -> Reply {
-    let command = request.json::<form::Vhost>().await?.command(request.name("name"))?;
-    let is_new = request.broker().administer(command).await? == Done::Created;
+    let mut form: form::Vhost = request.json().await?;
+    let name = request.name("name");
+    let mut more = form.take_limits(name)?;
+    let is_new = request.read(|catalog| catalog.vhost(name).is_err()).await?;
     if is_new && !request.user().is_operator() {
-        request
-            .administer(Command::PutPermission(Permission::full(request.user().name(), request.name("name"))))
-            .await?;
+        more.push(Command::PutPermission(Permission::full(request.user().name(), name)));
     }
+    request.administer_together(form.command(name)?, more).await?;
     reply::put(is_new)
 }
 

@@ -19,6 +19,16 @@ impl Columns {
         Ok(Self(paths))
     }
 
+    /// Whether the query asks for this field by name.
+    pub(in crate::http) fn names(&self, field: &str) -> bool {
+        self.0.iter().any(|path| path.split('.').next() == Some(field))
+    }
+
+    /// Whether the answer will have this field, if the object does.
+    pub(in crate::http) fn keeps(&self, field: &str) -> bool {
+        self.0.is_empty() || self.names(field)
+    }
+
     pub(in crate::http) fn pick(&self, mut object: Value) -> Value {
         if !self.0.is_empty() {
             prune(&mut object, &self.0.iter().map(String::as_str).collect::<Vec<_>>());

@@ -36,18 +36,23 @@ impl Filter {
         let deadline = Instant::now() + MATCHING_MAX;
         let mut kept = Vec::new();
         for row in rows {
-            let matches = match self {
-                Self::Text(text) => lower(row.name()).contains(text),
-                Self::Pattern(pattern) => match pattern.try_match(row.name()) {
-                    Some(matches) if Instant::now() < deadline => matches,
-                    _ => return Err(unusable("it takes too long")),
-                },
-            };
-            if matches {
+            let matches = |name| self.matches(name, deadline);
+            if matches(row.name())? || row.other_name().map_or(Ok(false), matches)? {
                 kept.push(row);
             }
         }
         Ok(kept)
+    }
+
+    fn matches(&self, name: &str, deadline: Instant) -> Result<bool, Failure> {
+        match self {
+            Self::Text(text) => Ok(lower(name).contains(text)),
+            // The cost of a pattern is bounded only for names of ordinary length.
+            Self::Pattern(pattern) => match pattern.try_match(&name[..name.floor_char_boundary(NAME_BYTES_MAX)]) {
+                Some(matches) if Instant::now() < deadline => Ok(matches),
+                _ => Err(unusable("it takes too long")),
+            },
+        }
     }
 }
 

@@ -36,6 +36,11 @@ const CHUNK_ROWS: usize = 64;
 pub(super) trait Row: Send + 'static {
     fn name(&self) -> &str;
 
+    /// A second name that the row can be found by.
+    fn other_name(&self) -> Option<&str> {
+        None
+    }
+
     /// The value that the row's JSON has at a path such as `message_stats.publish`, or null.
     fn field(&self, path: &str) -> Value;
 }

@@ -1,4 +1,4 @@
-// Replaying, moving and cancelling messages.
+// Replaying, moving, deleting and cancelling messages.
 
 import { path, send } from '../lib/api.js';
 import { count, plural } from '../lib/format.js';
@@ -65,6 +65,16 @@ export function move(selection) {
   }
   const explanation = 'They keep their order and their properties, and each arrives exactly once.';
   openDialog(`Move ${describe(selection)}`, explanation, { verb: 'Move', fields: [destination], run });
+}
+
+/** @param {Selection} selection */
+export function remove(selection) {
+  confirm(
+    `Delete ${describe(selection)}?`,
+    'They will never be delivered, and leave no dead letters.',
+    'Delete them',
+    async () => report('Deleted', await send('POST', `${selection.path}/delete`, byIds(selection))),
+  );
 }
 
 /** @param {Selection} selection */

@@ -6,7 +6,7 @@ import { plural } from '../lib/format.js';
 import { remember } from '../lib/location.js';
 import { button, empty, failure, row, segments } from '../parts/blocks.js';
 import { toast } from '../parts/toast.js';
-import { cancel, move, replay } from './actions.js';
+import { cancel, move, remove, replay } from './actions.js';
 import { bytesOf } from './body.js';
 import { messageLine } from './message.js';
 
@@ -34,13 +34,15 @@ export function messageBrowser(kind, named, query, mayChange) {
   /** The cursors of the pages so far. The last is the current page's. */
   let cursors = [''];
   let latest = 0;
+  let search = '';
   /** @type {Set<Message>} */
   const chosen = new Set();
   const [actions, content] = [row(), h('div')];
 
   async function load() {
     const generation = ++latest;
-    const asked = { state: state.toLowerCase(), cursor: cursors[cursors.length - 1], count: String(PAGE_MESSAGES) };
+    const cursor = cursors[cursors.length - 1];
+    const asked = { state: state.toLowerCase(), search, cursor, count: String(PAGE_MESSAGES) };
     chosen.clear();
     fill(actions);
     const shown = await get(path, asked).then((page) => generation === latest && render(page, asked), failure);
@@ -62,11 +64,13 @@ export function messageBrowser(kind, named, query, mayChange) {
     fill(
       actions,
       mayChange &&
-        items.length > 0 && [
+        // “All” would include the messages that a search hides.
+        (chosen.size > 0 || (items.length > 0 && !search)) && [
           state === 'Ready' &&
             items.some((it) => it.died_in !== null) &&
             button(`Replay ${which}`, () => replay(selection)),
           state === 'Ready' && button(`Move ${which}`, () => move(selection)),
+          state === 'Ready' && chosen.size > 0 && button(`Delete ${which}`, () => remove(selection), 'danger'),
           state === 'Delayed' && button(`Cancel ${which}`, () => cancel(selection), 'danger'),
         ],
     );
@@ -80,7 +84,9 @@ export function messageBrowser(kind, named, query, mayChange) {
     const { items, next_cursor: next, total_count: total } = page;
     offerActions(page);
     if (items.length === 0 && cursors.length === 1 && next === null) {
-      return empty(`No ${state.toLowerCase()} messages`, STATES[state]);
+      return search
+        ? empty('No message matches', 'A search looks at routing keys, properties and bodies.')
+        : empty(`No ${state.toLowerCase()} messages`, STATES[state]);
     }
     const isSelectable = mayChange && (state === 'Ready' || state === 'Delayed');
     const lines = items.map((message) => {
@@ -99,11 +105,12 @@ export function messageBrowser(kind, named, query, mayChange) {
       );
     });
     return [
+      search && items.length === 0 && next !== null && empty('No match so far', 'Go to the next page to search on.'),
       h('ul', { class: 'messages' }, lines),
       h(
         'footer',
         { class: 'pager' },
-        h('span', {}, plural(total, 'message')),
+        h('span', {}, plural(total, 'message'), search && ' in all'),
         (next !== null || cursors.length > 1) &&
           row(
             h('button', { disabled: cursors.length === 1, onclick: () => goToPage(cursors.slice(0, -1)) }, 'Previous'),
@@ -119,10 +126,16 @@ export function messageBrowser(kind, named, query, mayChange) {
     remember({ state: label.toLowerCase() });
     goToPage(['']);
   });
+  const searchBox = h('input', { type: 'search', placeholder: 'Search messages', 'aria-label': 'Search messages' });
+  // A search reads from disk, so it waits for Enter.
+  searchBox.addEventListener('change', () => {
+    search = searchBox.value;
+    goToPage(['']);
+  });
   const element = h(
     'section',
     { class: 'list live', 'aria-label': 'Messages' },
-    h('div', { class: 'toolbar' }, stateChoice, button('Refresh', load, 'quiet'), actions),
+    h('div', { class: 'toolbar' }, stateChoice, searchBox, button('Refresh', load, 'quiet'), actions),
     content,
   );
   element.addEventListener('refresh', load);

@@ -49,7 +49,7 @@ export function connectionsPage({ query }) {
     pagedList({
       noun: 'connection',
       path: 'connections',
-      search: 'Search by address',
+      search: 'Search by name or address',
       columns: COLUMNS,
       advice,
       query,

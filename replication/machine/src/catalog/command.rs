@@ -8,7 +8,7 @@ use super::{
 };
 use crate::queue::Settings;
 use crate::version::{NewUnitVariant, NewVariant};
-use crate::{Origin, QueueId, Table, Value};
+use crate::{Origin, QueueId, Table, Value, Version};
 
 /// A change to the catalog.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -125,6 +125,22 @@ pub enum Command {
     AbandonQueue(#[serde(with = "NewVariant::<2>")] QueueId),
     /// Continues the [`Review`](super::Review) of this virtual host.
     ContinueReview(#[serde(with = "NewVariant::<2>")] String),
+}
+
+impl Command {
+    /// Gives the command's patterns the meaning that all nodes of a cluster of this version agree on.
+    pub fn set_version(&mut self, version: Version) {
+        let patterns = match self {
+            Self::Batch(commands) => return commands.iter_mut().for_each(|command| command.set_version(version)),
+            Self::PutPermission(it) => vec![&mut it.configure, &mut it.write, &mut it.read],
+            Self::PutTopicPermission(it) => vec![&mut it.write, &mut it.read],
+            Self::PutPolicy(it) => vec![&mut it.pattern],
+            _ => return,
+        };
+        for pattern in patterns {
+            pattern.set_version(version);
+        }
+    }
 }
 
 /// A queue that a client asks for. The fields are those of [`super::QueueRecord`].

@@ -7,10 +7,13 @@ use super::{
     QueueDeclaration, QueueRecord, Record, Resource, Revision, Role, VhostUpdate, connections_up_to,
 };
 use crate::matching::ExchangeKind;
-use crate::{Origin, QueueId, Table};
+use crate::{Origin, QueueId, Table, Version};
 
 /// Where a virtual host that is tracing sends copies of its messages.
 pub const TRACE_EXCHANGE: &str = "amq.rabbitmq.trace";
+
+/// Where the cluster publishes its events. Only the default virtual host has it, from version 2 on.
+pub const EVENT_EXCHANGE: &str = "amq.rabbitmq.event";
 
 /// What every virtual host starts with.
 pub const STANDARD_EXCHANGES: [(&str, ExchangeKind); 7] = [
@@ -95,16 +98,18 @@ impl Edit<'_> {
 
     pub(super) fn create_standard_exchanges(&mut self, vhost: &str) {
         for (name, kind) in STANDARD_EXCHANGES {
-            self.put(Record::Exchange(ExchangeRecord {
-                vhost: vhost.to_owned(),
-                name: name.to_owned(),
-                kind,
-                delay: None,
-                durable: true,
-                auto_delete: false,
-                internal: name == TRACE_EXCHANGE,
-                arguments: Table::new(),
-            }));
+            self.put(Record::Exchange(built_in_exchange(vhost, name, kind)));
+        }
+        if vhost == DEFAULT_VHOST {
+            self.create_event_exchange();
+        }
+    }
+
+    /// Does nothing unless the exchange is missing, and the catalog should have it.
+    pub(super) fn create_event_exchange(&mut self) {
+        let is_missing = self.catalog.vhost(DEFAULT_VHOST).is_ok_and(|vhost| vhost.exchange(EVENT_EXCHANGE).is_err());
+        if is_missing && self.catalog.version() >= Version::V2 {
+            self.create_exchange(built_in_exchange(DEFAULT_VHOST, EVENT_EXCHANGE, ExchangeKind::Topic));
         }
     }
 
@@ -256,5 +261,18 @@ impl Edit<'_> {
     pub(super) fn remove(&mut self, record: Record) {
         self.catalog.remove(&record);
         self.changes.push(Change::Remove(record));
+    }
+}
+
+fn built_in_exchange(vhost: &str, name: &str, kind: ExchangeKind) -> ExchangeRecord {
+    ExchangeRecord {
+        vhost: vhost.to_owned(),
+        name: name.to_owned(),
+        kind,
+        delay: None,
+        durable: true,
+        auto_delete: false,
+        internal: [TRACE_EXCHANGE, EVENT_EXCHANGE].contains(&name),
+        arguments: Table::new(),
     }
 }

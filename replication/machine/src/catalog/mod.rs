@@ -64,7 +64,7 @@ pub use access::{
     VhostRecord, VhostUpdate,
 };
 pub use command::{Command, Difference, Done, Outcome, QueueDeclaration, Refusal};
-pub use edit::{STANDARD_EXCHANGES, TRACE_EXCHANGE};
+pub use edit::{EVENT_EXCHANGE, STANDARD_EXCHANGES, TRACE_EXCHANGE};
 pub use exchange::{BindingRef, RemovedBindings};
 pub use inclusion::Inclusion;
 pub use logouts::{LoginId, Logouts};
@@ -166,6 +166,7 @@ impl Catalog {
             edit.remove(Record::Version(earlier));
         }
         edit.put(Record::Version(version));
+        edit.create_event_exchange();
     }
 
     fn stores_exchange_policies(&self) -> bool {
@@ -325,7 +326,7 @@ impl Catalog {
     }
 
     /// The exclusive queues of a connection that are not yet deleted.
-    fn queues_of(&self, owner: Owner) -> impl Iterator<Item = QueueId> {
+    pub fn queues_of(&self, owner: Owner) -> impl Iterator<Item = QueueId> {
         self.owned_by(owner..=owner).filter_map(|(_, id)| Some(self.queue_by_id(id)?.id))
     }
 

@@ -9,17 +9,17 @@
 
 use super::{QUEUE_TYPE, QueueRecord, QueueType, Role};
 use crate::arguments::{Arguments, Invalid, Problem, TTL_MS_MAX, type_name, unknown};
-use crate::queue::{DeadLetters, Deduplication, Kind, Overflow, Queue, Retry, RetryAfter, Settings};
-use crate::{Table, Value};
+use crate::queue::{
+    DELIVERY_LIMIT_DEFAULT, DeadLetters, Deduplication, Kind, Overflow, Queue, QuorumSettings, Retry, RetryAfter,
+    Settings,
+};
+use crate::{Table, Value, Version};
 
 /// The argument, of a queue or of a consumer, that bounds how long a delivery may stay unsettled.
 pub const CONSUMER_TIMEOUT: &str = "x-consumer-timeout";
 const DELIVERY_LIMIT: &str = "x-delivery-limit";
 const EXCHANGE: &str = "x-dead-letter-exchange";
 const ROUTING_KEY: &str = "x-dead-letter-routing-key";
-
-/// RabbitMQ's default. Warren applies it only where the message has somewhere to go.
-const QUORUM_DELIVERY_LIMIT: u32 = 20;
 
 const RETRY_MULTIPLIER_MAX: f64 = 1000.0;
 
@@ -38,22 +38,39 @@ impl Queue {
 impl Settings {
     /// Validates the arguments of a declare, and returns the settings that they ask for without any policy.
     pub fn declared(arguments: &Table) -> Result<Self, Invalid> {
-        let settings = parse_settings(Arguments(arguments))?;
+        let settings = parse_settings(Arguments(arguments), TTL_MS_MAX)?;
         if settings.dead_letters.is_none() && arguments.contains_key(ROUTING_KEY) {
             return Err(Invalid { name: ROUTING_KEY, problem: Problem::Other("routing_key_but_no_dlx_defined") });
         }
         Ok(settings)
     }
+
+    /// Like [`Self::declared`], for arguments of which some come from a policy. As in RabbitMQ, a policy may set a
+    /// longer time to live than an argument may.
+    pub fn with_policy(arguments: &Table) -> Result<Self, Invalid> {
+        parse_settings(Arguments(arguments), i64::MAX)
+    }
 }
 
 impl QueueRecord {
-    /// The settings that the queue's arguments and policies ask for, as of `settings_revision`.
+    /// The settings that the queue's arguments and policies ask for, as of `settings_revision`, in a cluster of this
+    /// version.
     ///
     /// The queue's leader writes the result into the queue's log, so replicas need not agree on how arguments are read.
-    pub fn wanted_settings(&self) -> Settings {
+    pub fn wanted_settings(&self, version: Version) -> Settings {
+        let arguments = self.effective_policy.merged_with(&self.arguments);
         // Arguments and policy keys were each validated, and no mixture of valid ones is invalid.
-        parse_settings(Arguments(&self.effective_policy.merged_with(&self.arguments)))
-            .unwrap_or_else(|_| (*self.settings).clone())
+        let mut settings = Settings::with_policy(&arguments).unwrap_or_else(|_| (*self.settings).clone());
+        if self.has_quorum_settings(version) {
+            let is_delivery_limit_off = matches!(arguments.get(DELIVERY_LIMIT), Some(Value::Int(..0)));
+            settings.quorum = Some(QuorumSettings { is_delivery_limit_off });
+        }
+        settings
+    }
+
+    /// Whether [`Self::wanted_settings`] has the [`QuorumSettings`].
+    pub fn has_quorum_settings(&self, version: Version) -> bool {
+        version >= Version::V2 && self.queue_type() == QueueType::Quorum
     }
 
     /// Whether the queue's redeliveries carry `x-delivery-count`. RabbitMQ's classic queues never send it, so a classic
@@ -61,23 +78,23 @@ impl QueueRecord {
     pub fn shows_delivery_count(&self) -> bool {
         self.queue_type() == QueueType::Quorum
             || self.effective(DELIVERY_LIMIT).is_some()
-            || self.effective("x-delayed-retry-type").is_some() && self.wanted_settings().retry.is_some()
+            || self.effective("x-delayed-retry-type").is_some() && self.wanted_settings(self.version).retry.is_some()
     }
 }
 
 /// Reads every queue argument. Policy keys have been turned into arguments by then.
-fn parse_settings(arguments: Arguments<'_>) -> Result<Settings, Invalid> {
+fn parse_settings(arguments: Arguments<'_>, ttl_ms_max: i64) -> Result<Settings, Invalid> {
     check_hints(arguments)?;
     let dead_letters = dead_letters(arguments)?;
     let quorum = queue_type(arguments)? == QueueType::Quorum;
     let delivery_limit = match arguments.integer(DELIVERY_LIMIT)? {
-        None => (quorum && dead_letters.is_some()).then_some(QUORUM_DELIVERY_LIMIT),
+        None => (quorum && dead_letters.is_some()).then_some(DELIVERY_LIMIT_DEFAULT),
         Some(..0) => None,
         Some(limit) => Some(limit.try_into().unwrap_or(u32::MAX)),
     };
     Ok(Settings {
-        unused_ttl_ms: arguments.amount("x-expires", 1..=TTL_MS_MAX)?,
-        message_ttl_ms: arguments.amount("x-message-ttl", 0..=TTL_MS_MAX)?,
+        unused_ttl_ms: arguments.amount("x-expires", 1..=ttl_ms_max)?,
+        message_ttl_ms: arguments.amount("x-message-ttl", 0..=ttl_ms_max)?,
         dead_letters,
         length_max: arguments.amount("x-max-length", 0..=i64::MAX)?,
         bytes_max: arguments.amount("x-max-length-bytes", 0..=i64::MAX)?,
@@ -88,6 +105,7 @@ fn parse_settings(arguments: Arguments<'_>) -> Result<Settings, Invalid> {
         consumer_timeout_ms: arguments.amount(CONSUMER_TIMEOUT, 1..=i64::MAX)?,
         deduplication: deduplication(arguments)?,
         single_active_consumer: arguments.flag("x-single-active-consumer")?.unwrap_or_default(),
+        quorum: None,
     })
 }
 

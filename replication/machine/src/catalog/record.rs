@@ -263,8 +263,8 @@ impl QueueRecord {
     }
 }
 
-/// A queue's declared type. Both types work alike. They differ in the default delivery limit, and in how policies
-/// apply.
+/// A queue's declared type. Both types work alike. They differ in their defaults for priorities and
+/// requeues, and in how policies apply.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "they are only names")]
 pub enum QueueType {
@@ -285,6 +285,19 @@ impl QueueType {
             Self::Classic => "classic",
             Self::Quorum => "quorum",
         }
+    }
+
+    /// The name by which RabbitMQ knows the type internally. It appears in events and in some definitions files.
+    pub fn long_name(self) -> &'static str {
+        match self {
+            Self::Classic => "rabbit_classic_queue",
+            Self::Quorum => "rabbit_quorum_queue",
+        }
+    }
+
+    /// Like [`Self::from_name`], but takes a [long name](Self::long_name) too.
+    pub fn from_any_name(name: &str) -> Option<Self> {
+        [Self::Classic, Self::Quorum].into_iter().find(|it| [it.name(), it.long_name()].contains(&name))
     }
 
     /// The type of a queue with these arguments.

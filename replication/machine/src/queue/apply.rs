@@ -5,7 +5,7 @@
 //! 2. Time advances. Work that earlier entries left over continues, and timers that are due fire.
 //! 3. The leader's other operations take effect.
 //! 4. The nodes' operations take effect, each at most once.
-//! 5. Messages over the length limits are dropped.
+//! 5. Messages over the length limits are dropped. That is also done before each operation.
 
 use super::enqueue::BodySizes;
 use super::entry_context::EntryContext;
@@ -80,6 +80,7 @@ impl Queue {
                 let is_leaving = op.ends_consumer() && self.version >= Version::V2;
                 if !is_leaving {
                     self.catch_up_on_deliveries();
+                    self.drop_overflow_before_op();
                 }
                 let outcome = self.apply_op(origin.node, op, &mut bodies);
                 self.sessions.advance(origin.node, outcome.unwrap_or_else(|why| Some(Outcome::Refused(why))));
@@ -132,6 +133,7 @@ impl Queue {
                 let reason = if replay { Reason::Replayed } else { Reason::Moved };
                 return Ok(Some(Outcome::Found(self.move_messages(&messages, target, reason))));
             }
+            Op::Delete(messages) => return Ok(Some(Outcome::Found(self.delete_messages(&messages)))),
             Op::Revoke(waits) => return Ok(Some(Outcome::Found(self.revoke(waits)))),
             Op::Seal { if_empty, if_unused } => return Ok(Some(Outcome::Counts(self.seal_if(if_empty, if_unused)?))),
         }

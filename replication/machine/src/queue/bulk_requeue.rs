@@ -10,6 +10,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
+use super::quorum::RequeuedBy;
 use super::{Outcome, Queue, Settlement};
 use crate::session::Progress;
 use crate::{ConsumerId, DeliveryId, NodeId, Origin, Version};
@@ -118,7 +119,7 @@ impl Queue {
         claimed.sort_unstable_by_key(|&(delivery, _)| delivery);
         for (delivery, seen) in claimed {
             match seen {
-                Some(settlement) => self.settle(node, delivery, settlement),
+                Some(settlement) => self.settle(node, delivery, settlement, RequeuedBy::Queue),
                 None => self.requeue_unseen(node, delivery),
             }
         }

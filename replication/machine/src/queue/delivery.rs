@@ -7,6 +7,7 @@ use super::bulk_requeue::Requeue;
 use super::consumers::Key;
 use super::lifetime::ConsumerEnd;
 use super::message::Deadline;
+use super::quorum::RequeuedBy;
 use super::{
     CREDIT_BYTES, Counts, Holder, Message, Outcome, Queue, Reason, RetryAfter, Settlement, Stored, Subscription,
     Timeout, UnackedDelivery,
@@ -129,12 +130,12 @@ impl Queue {
             if self.is_stale(node, delivery, how) {
                 outcome = Some(Outcome::Stale);
             }
-            self.settle(node, delivery, how);
+            self.settle(node, delivery, how, RequeuedBy::Client);
         }
         outcome
     }
 
-    pub(super) fn settle(&mut self, node: NodeId, delivery: DeliveryId, settlement: Settlement) {
+    pub(super) fn settle(&mut self, node: NodeId, delivery: DeliveryId, settlement: Settlement, by: RequeuedBy) {
         let Some(UnackedDelivery { message, .. }) = self.release(node, delivery) else { return };
         match settlement {
             Settlement::Accept => {
@@ -142,13 +143,13 @@ impl Queue {
                 self.release_dedup_key(message.stored.id);
             }
             Settlement::Reject => self.dead_letter_or_drop(message.stored, Reason::Rejected),
-            Settlement::Requeue => self.requeue_seen(message, RetryAfter::Requeue),
-            Settlement::Fail => self.requeue_seen(message, RetryAfter::Failure),
+            Settlement::Requeue => self.requeue_seen(message, RetryAfter::Requeue, by),
+            Settlement::Fail => self.requeue_seen(message, RetryAfter::Failure, by),
         }
     }
 
     /// Requeues a message that a client may have seen. That counts towards its delivery limit and its back-off.
-    fn requeue_seen(&mut self, mut message: Message, cause: RetryAfter) {
+    fn requeue_seen(&mut self, mut message: Message, cause: RetryAfter, by: RequeuedBy) {
         message.returns = message.returns.incremented();
         let retry = self.settings.retry.filter(|retry| [RetryAfter::Any, cause].contains(&retry.after));
         let wait_ms = retry.map_or(0, |retry| retry.wait_ms(message.returns.count()));
@@ -156,6 +157,8 @@ impl Queue {
             self.dead_letter_or_drop(message.stored, Reason::DeliveryLimit);
         } else if wait_ms > 0 && !message.has_expired(self.now) {
             self.delayed.insert(message, Deadline::after(self.now, wait_ms));
+        } else if self.goes_to_back(&message, by) && !message.has_expired(self.now) {
+            self.ready.insert_at_back(self.with_raised_priority(message), self.newest);
         } else {
             self.make_ready(message);
         }
@@ -175,7 +178,7 @@ impl Queue {
         if message.has_expired(self.now) {
             self.dead_letter_or_drop(message.stored, Reason::Expired);
         } else {
-            self.ready.insert(message);
+            self.ready.insert(self.with_raised_priority(message));
         }
     }
 
@@ -238,7 +241,7 @@ impl Queue {
     /// Requeues a delivery that has timed out. Its consumer ends too, and its other deliveries are requeued.
     pub(super) fn time_out(&mut self, node: NodeId, delivery: DeliveryId) {
         let Some(UnackedDelivery { consumer, message, .. }) = self.release(node, delivery) else { return };
-        self.requeue_seen(message, RetryAfter::Requeue);
+        self.requeue_seen(message, RetryAfter::Requeue, RequeuedBy::Queue);
         if delivery <= self.evicted_through(node) {
             return;
         }

@@ -4,6 +4,7 @@
 //! the message, delays it or makes it ready.
 
 use super::message::Deadline;
+use super::quorum::RequeuedBy;
 use super::{
     EnqueueOptions, Kind, Message, Offer, Outcome, Overflow, Queue, Reason, Receipt, Refusal, Room, Settlement, Stored,
 };
@@ -56,7 +57,7 @@ impl Queue {
         let bodies: Vec<_> = bodies.collect();
         let before = if self.may_refuse(node, &settlements, options, &bodies) { Some(self.clone()) } else { None };
         for (delivery, settlement) in settlements {
-            self.settle(node, delivery, settlement);
+            self.settle(node, delivery, settlement, RequeuedBy::Client);
         }
         self.dispatch();
         let has_overflowed = self.publish(options, bodies.into_iter()).is_some();
@@ -121,8 +122,7 @@ impl Queue {
     }
 
     fn stored(&self, options: &EnqueueOptions, (id, size): (MessageId, u32)) -> Stored {
-        let priority = options.priority.unwrap_or(0).min(self.settings.priority_max);
-        Stored { id, size, head_bytes: options.head_bytes, priority }
+        Stored { id, size, head_bytes: options.head_bytes, priority: self.priority_of(options.priority) }
     }
 
     /// Returns false if the message is refused. A duplicate is not stored, but counts as accepted.

@@ -52,6 +52,12 @@ impl Fifo {
         self.0.push_back(Arc::new(Chunk { base: id.0, priority, slots }));
     }
 
+    pub(super) fn set_priority(&mut self, priority: u8) {
+        for chunk in &mut self.0 {
+            Arc::make_mut(chunk).priority = priority;
+        }
+    }
+
     pub(super) fn first(&self) -> Option<Stored> {
         self.0.front().map(|chunk| chunk.stored(chunk.slots[0]))
     }

@@ -24,7 +24,7 @@ pub enum LeaderOp {
         /// The target has taken all items up to this number.
         through: u64,
     },
-    /// Replaces the settings, unless the queue has had this revision or a later one.
+    /// Replaces the settings, if the queue [lacks them](super::Queue::lacks_settings).
     Configure {
         /// The catalog's revision of the settings.
         revision: u64,

@@ -85,7 +85,14 @@ impl Queue {
             return Err(Refusal::InUse);
         }
         self.seal();
+        self.is_sealed_by_client = self.version >= Version::V2;
         Ok(found)
+    }
+
+    /// Whether the queue has expired, or lost its last consumer as an auto-delete queue. At version 1, a queue that a
+    /// client has sealed counts too.
+    pub fn has_ended_by_itself(&self) -> bool {
+        self.sealed && !self.is_sealed_by_client
     }
 
     /// Ends the queue. Its messages and consumers are dropped, but the outbox stays until it has been handed off.

@@ -170,7 +170,9 @@ impl Queue {
     }
 
     /// Dead-letters or drops up to `max` messages that are over the limits, and drops up to `max` such dead letters.
-    pub(super) fn drop_overflow(&mut self, max: usize) {
+    /// Returns how many there were in all.
+    pub(super) fn drop_overflow(&mut self, max: usize) -> usize {
+        let mut dropped = 0;
         for _ in 0..max {
             // Messages that consumers are about to take are not over the limit.
             if !self.must_drop_head() || self.is_dispatch_behind() {
@@ -181,13 +183,22 @@ impl Queue {
                 message.stored,
                 if message.has_expired(self.now) { Reason::Expired } else { Reason::Overflow },
             );
+            dropped += 1;
         }
         for _ in 0..max {
             let is_over = self.drops_dead_letters() && self.exceeds_limits(self.outbox.load());
             if !is_over || !self.outbox.drop_oldest_unrouted() {
                 break;
             }
+            dropped += 1;
         }
+        dropped
+    }
+
+    /// Keeps an operation from seeing the messages that a requeue earlier in its entry has put over the limits.
+    pub(super) fn drop_overflow_before_op(&mut self) {
+        let dropped = self.drop_overflow(self.entry.0.drops_left);
+        self.entry.0.drops_left = self.entry.0.drops_left.saturating_sub(dropped);
     }
 
     /// Removes the next ready message or the next delayed one, whichever is older. If ready messages always went first,

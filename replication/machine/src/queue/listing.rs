@@ -11,7 +11,7 @@ use crate::{DeliveryId, MessageId, NodeId, QueueId, Timestamp};
 /// The four places where a message can be. Each is listed in its own order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Part {
-    /// Ready messages, in the order of delivery.
+    /// Ready messages, in the order of delivery. One that has been moved to the back is in its original position.
     #[default]
     Ready,
     /// Unacked messages, node by node, in the order in which they were delivered.

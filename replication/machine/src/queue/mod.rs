@@ -56,6 +56,7 @@
 //! | --- | --- |
 //! | What an entry can hold | `op.rs`, `leader_op.rs`, `handoff.rs` |
 //! | Queue arguments, and how to add one | `settings.rs` |
+//! | The defaults of quorum queues | `quorum.rs`, `back.rs` |
 //! | Messages come in | `enqueue.rs`, `limits.rs`, `dedup.rs` |
 //! | Messages go out and come back | `delivery.rs`, `consumers.rs`, `bulk_requeue.rs`, `order.rs` |
 //! | The four places of a message | `ready.rs`, `delayed.rs`, `unacked.rs`, `outbox.rs` |
@@ -63,9 +64,11 @@
 //! | Operators' actions and views | `purge.rs`, `moves.rs`, `listing.rs`, `stats.rs`, `enqueue_times.rs` |
 //! | After a loss of data | `restore.rs`, `salvage.rs` |
 //! | Limits on the work of one entry | `entry_context.rs`, `work_counter.rs` |
-//! | Basic types and collections | `message.rs`, `size.rs`, `fifo.rs`, `sorted_chunks.rs`, `chunk_map.rs`, `unstored.rs` |
+//! | Basic types and collections | `message.rs`, `size.rs`, `fifo.rs`, `sorted_chunks.rs`, `chunk_map.rs`,
+//! `unstored.rs` |
 
 mod apply;
+mod back;
 mod bulk_requeue;
 mod chunk_map;
 mod consumers;
@@ -87,6 +90,7 @@ mod op;
 mod order;
 mod outbox;
 mod purge;
+mod quorum;
 mod ready;
 mod restore;
 mod salvage;
@@ -125,6 +129,8 @@ pub use self::op::{
 use self::order::LatestConsumer;
 pub use self::outbox::{Item, Outbox};
 use self::purge::OutboxPurge;
+pub(crate) use self::quorum::DELIVERY_LIMIT_DEFAULT;
+pub use self::quorum::QuorumSettings;
 use self::ready::Ready;
 pub use self::settings::{DeadLetters, Deduplication, Overflow, Retry, RetryAfter, Settings};
 pub use self::size::Load;
@@ -168,6 +174,9 @@ pub struct Queue {
     /// The highest version of the queue's record and of its entries so far. `apply` checks no other version.
     #[serde(with = "Since::<2>")]
     version: Version,
+    /// Whether a client's delete has sealed the queue. Version 1 does not record that.
+    #[serde(with = "Since::<2>")]
+    is_sealed_by_client: bool,
     /// How far `now` is ahead of the time of day, after a clock has been set back.
     #[serde(with = "Since::<2>")]
     ahead_ms: u64,
@@ -182,6 +191,9 @@ pub struct Queue {
     requeues: Requeues,
     #[serde(with = "Since::<2>")]
     outbox_purge: Option<OutboxPurge>,
+    /// See [`Self::raise_earlier_messages`].
+    #[serde(with = "Since::<2>")]
+    raised_through: Option<MessageId>,
     /// Meaningful only during `apply`.
     #[serde(skip)]
     entry: Unstored<EntryContext>,

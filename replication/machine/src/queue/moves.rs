@@ -1,5 +1,5 @@
-//! Operators' actions on chosen messages: move, replay and cancel a delay. Each operation lists its messages, so its
-//! size bounds its work.
+//! Operators' actions on chosen messages: move, replay, delete and cancel a delay. Each operation lists its messages,
+//! so its size bounds its work.
 
 use super::message::Deadline;
 use super::{Listed, Message, Queue, Reason};
@@ -15,6 +15,16 @@ impl Queue {
             self.release_dedup_key(message.stored.id);
             self.totals.count_departure(reason);
             self.outbox.push_moved(*message, target, reason, self.time_of_day());
+        }
+        found.iter().map(|it| it.message.stored.id).collect()
+    }
+
+    /// Drops those of `ids` that are ready, and returns their ids.
+    pub(super) fn delete_messages(&mut self, ids: &[MessageId]) -> Vec<MessageId> {
+        let found = self.find_ready(ids);
+        for Listed { message, .. } in &found {
+            self.ready.remove(message);
+            self.release_dedup_key(message.stored.id);
         }
         found.iter().map(|it| it.message.stored.id).collect()
     }

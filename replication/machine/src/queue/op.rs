@@ -100,6 +100,8 @@ pub enum Op {
         /// The last delivery that reached the client. Later ones are requeued without counting as seen.
         passed_on: DeliveryId,
     },
+    /// Drops ready messages without dead-lettering them. Others are skipped, and the caller limits their number.
+    Delete(#[serde(with = "NewVariant::<2>")] Vec<MessageId>),
 }
 
 impl Op {
@@ -129,7 +131,7 @@ pub enum Outcome {
     Overflowed(Vec<usize>),
     /// For [`Op::Offer`].
     Receipt(Receipt),
-    /// The messages that an [`Op::Move`] or an [`Op::Revoke`] found.
+    /// The messages that an [`Op::Move`], an [`Op::Revoke`] or an [`Op::Delete`] found.
     Found(Vec<MessageId>),
     /// For [`Op::Pause`]: the node's latest delivery. The node must discard the consumer's deliveries up to it that are
     /// still in flight.

@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Queue;
 use super::dedup::DedupKeys;
+use super::{Queue, QuorumSettings};
+use crate::version::Since;
 
 /// A queue's behaviour. The default is a plain queue, which drops nothing. Every value is safe to apply, however large.
 ///
@@ -11,7 +12,7 @@ use super::dedup::DedupKeys;
 ///
 /// # Adding a queue argument
 ///
-/// 1. Append a field here, marked with [`Since`](crate::version::Since) and the version of the coming release. Its
+/// 1. Append a field here, marked with [`Since`] and the version of the coming release. Its
 ///    default must mean what earlier versions did.
 /// 2. Read the argument into that field in `parse_settings`, in `catalog/queue_settings.rs`.
 /// 3. Add it to `QUEUE_ARGUMENTS` in `catalog/equivalence.rs`, so that a redeclare must agree with it. If a policy may
@@ -52,7 +53,7 @@ pub struct Settings {
     pub bytes_max: Option<u64>,
     /// `x-overflow`: what happens at either limit.
     pub overflow: Overflow,
-    /// `x-max-priority`: higher priorities count as this one. With 0 the queue has no priorities.
+    /// `x-max-priority`: higher priorities count as this one. With 0 only a quorum queue has priorities.
     pub priority_max: u8,
     /// `x-delivery-limit`: a message that is requeued more often than this is dead-lettered or dropped.
     pub delivery_limit: Option<u32>,
@@ -65,6 +66,9 @@ pub struct Settings {
     /// `x-single-active-consumer`: one consumer gets every message. It is the earliest among those of the highest
     /// priority.
     pub single_active_consumer: bool,
+    /// `x-queue-type` is `quorum`. No queue starts with this: its first leader of version 2 adds it.
+    #[serde(with = "Since::<2>")]
+    pub quorum: Option<QuorumSettings>,
 }
 
 impl Settings {
@@ -161,9 +165,16 @@ pub struct Deduplication {
 }
 
 impl Queue {
-    /// Takes over the settings of a revision, unless the queue has had that revision or a later one.
+    /// Whether settings of this revision are new to the queue. They also are if they add the [`QuorumSettings`] to the
+    /// revision that it has.
+    pub fn lacks_settings(&self, revision: u64, has_quorum_settings: bool) -> bool {
+        let adds_quorum_settings = has_quorum_settings && self.settings.quorum.is_none() && !self.sealed;
+        revision > self.revision || (revision == self.revision && adds_quorum_settings)
+    }
+
+    /// Takes over the settings of a revision, if they are new to the queue.
     pub(super) fn apply_settings_revision(&mut self, revision: u64, settings: Settings) {
-        if revision > self.revision && !self.sealed {
+        if self.lacks_settings(revision, settings.quorum.is_some()) && !self.sealed {
             self.configure(settings);
             self.dispatch();
         }
@@ -182,6 +193,9 @@ impl Queue {
         if let Some(address) = &settings.dead_letters {
             self.outbox.set_address(address.clone());
         }
-        self.settings = settings;
+        let before = std::mem::replace(&mut self.settings, settings);
+        if before.quorum.is_none() && self.raised_through.is_none() {
+            self.raise_earlier_messages();
+        }
     }
 }

@@ -15,6 +15,7 @@ use warren_raft::{BodyReader, StorageError};
 
 use super::budget::Account;
 use super::{Forwarder, one_run, run_bytes};
+use crate::replies::ReplyAddress;
 
 /// Changes to the catalog are gathered for this long before skipped items are tried again.
 const REVIEW_PAUSE: Duration = Duration::from_millis(200);
@@ -24,8 +25,16 @@ const COPIES_MAX: usize = 1 << 15;
 /// For how long a wide fan-out waits for its last copies to leave before it makes more. Their target may be down.
 const WIDE_PAUSE_MAX: Duration = Duration::from_secs(2);
 
-/// The number of each item that need not wait, and its targets.
-type RoutedItems = Vec<(u64, Vec<QueueId>)>;
+/// Where the items of a run go.
+#[derive(Default)]
+struct RoutedRun {
+    /// The number of each item that need not wait, and its targets.
+    routes: Vec<(u64, Vec<QueueId>)>,
+    /// The items that are direct replies. They are sent once `routes` is committed, and so at most once.
+    replies: Vec<(ReplyAddress, Bytes)>,
+    /// The number of the last item that was routed, if routing has stopped early at [`COPIES_MAX`].
+    cut_after: Option<u64>,
+}
 
 struct Router<'a> {
     forwarder: &'a Forwarder,
@@ -103,7 +112,7 @@ impl Router<'_> {
         let node = &forwarder.services().context.node;
         let last = planned.last().unwrap_or(&first).number;
         // No permit is kept while waiting for the lease, or for the log.
-        let (routed, cut_after) = loop {
+        let RoutedRun { routes, replies, cut_after } = loop {
             node.await_lease().await;
             let _permit = self.account.acquire(run_bytes(&planned)).await;
             let run = forwarder.load(&mut self.bodies, |outbox| select(outbox, last)).await?;
@@ -111,9 +120,12 @@ impl Router<'_> {
                 break self.route(&run, &address);
             }
         };
-        let last_target = routed.last().and_then(|(_, targets)| targets.last().copied());
-        if !routed.is_empty() {
-            forwarder.leader.propose(LeaderOp::Route { address, routes: routed }).await;
+        let last_target = routes.last().and_then(|(_, targets)| targets.last().copied());
+        if !routes.is_empty() {
+            forwarder.leader.propose(LeaderOp::Route { address, routes }).await;
+        }
+        for (to, bytes) in replies {
+            forwarder.services().replies.send(to, bytes);
         }
         if let (Some(_), Some(target)) = (cut_after, last_target) {
             let _ = timeout(WIDE_PAUSE_MAX, self.await_handed_off(target)).await;
@@ -138,9 +150,8 @@ impl Router<'_> {
             && catalog.vhost(&record.vhost).and_then(|it| it.exchange(exchange)).is_err()
     }
 
-    /// Finds the targets of a run. If it stops early at [`COPIES_MAX`], it also returns the last number that it has
-    /// routed. No item waits for a binding once its queue has been deleted.
-    fn route(&mut self, run: &[(Item, Bytes)], address: &DeadLetters) -> (RoutedItems, Option<u64>) {
+    /// Finds the targets of a run. No item waits for a binding once its queue has been deleted.
+    fn route(&mut self, run: &[(Item, Bytes)], address: &DeadLetters) -> RoutedRun {
         let services = self.forwarder.services();
         let record = self.forwarder.source.record();
         let readdress = |(item, bytes): &(Item, Bytes)| {
@@ -155,21 +166,25 @@ impl Router<'_> {
         let catalog = services.catalog.read();
         let vhost = catalog.vhost(&record.vhost).ok();
         let may_wait = catalog.queue_by_id(record.id).is_some();
-        let mut routed = RoutedItems::new();
+        let mut routed = RoutedRun::default();
         let mut copies = 0;
         for (number, message, handoff) in messages {
             let vhost = vhost.filter(|vhost| vhost.exchange(handoff.exchange).is_ok());
             let targets = vhost.and_then(|vhost| services.rewriter.route(&message, &handoff, vhost, &mut self.routes));
-            if may_wait && targets.is_none() && (vhost.is_none() || address.keep_unroutable) {
+            let requesters = services.rewriter.reply_addresses(&message, &handoff);
+            let is_unroutable = targets.is_none() && requesters.is_empty();
+            if may_wait && is_unroutable && (vhost.is_none() || address.keep_unroutable) {
                 continue;
             }
+            routed.replies.extend(requesters.into_iter().map(|to| (to, message.bytes.clone())));
             let targets = targets.unwrap_or_default();
             copies += targets.len();
-            routed.push((number, targets));
+            routed.routes.push((number, targets));
             if copies >= COPIES_MAX {
-                return (routed, Some(number));
+                routed.cut_after = Some(number);
+                break;
             }
         }
-        (routed, None)
+        routed
     }
 }

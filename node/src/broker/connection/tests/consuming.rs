@@ -25,10 +25,49 @@ async fn the_consumers_of_a_channel_share_its_prefetch() {
     front.subscribe("first").await;
     front.expect(&["1 deliver a"]).await;
     front.subscribe("second").await;
-    front.run_until(has_parked_deliveries).await;
+    front.run_until_ready("second", 1).await;
     front.expect_nothing().await;
     front.settle_oldest(Settlement::Accept);
     front.expect(&["1 deliver b"]).await;
+}
+
+#[tokio::test]
+async fn busy_queues_take_turns_at_a_shared_prefetch_and_an_empty_one_holds_up_nobody() {
+    let mut front = FrontEnd::start(&["first", "second", "empty"]).await;
+    front.fill("first", &["a", "b", "c", "d"]).await;
+    front.fill("second", &["x", "y"]).await;
+    front.connection.set_prefetch(ONE, Prefetch { per_channel: 1, ..Prefetch::default() });
+    front.expect(&["1 done"]).await;
+    front.subscribe("empty").await;
+    front.subscribe("first").await;
+    front.expect(&["1 deliver a"]).await;
+    front.subscribe("second").await;
+    front.run_until_ready("second", 2).await;
+    let mut bodies = Vec::new();
+    for _ in 0..5 {
+        front.settle_oldest(Settlement::Accept);
+        bodies.push(front.next_line().await.replace("1 deliver ", ""));
+        front.expect_nothing().await;
+    }
+    assert_eq!(bodies[0], "x");
+    bodies.sort();
+    assert_eq!(bodies, ["b", "c", "d", "x", "y"]);
+}
+
+#[tokio::test]
+async fn a_consumer_without_acks_waits_while_a_shared_prefetch_is_full() {
+    let mut front = FrontEnd::start(&["manual", "automatic"]).await;
+    front.fill("manual", &["a"]).await;
+    front.fill("automatic", &["x"]).await;
+    front.connection.set_prefetch(ONE, Prefetch { per_channel: 1, ..Prefetch::default() });
+    front.expect(&["1 done"]).await;
+    front.subscribe("manual").await;
+    front.expect(&["1 deliver a"]).await;
+    front.connection.subscribe(ONE, "automatic".to_owned(), ConsumerSpec { auto_settle: true, ..Default::default() });
+    front.expect(&["1 subscribed"]).await;
+    front.run_until_ready("automatic", 1).await;
+    front.settle_oldest(Settlement::Accept);
+    front.expect(&["1 deliver x"]).await;
 }
 
 #[tokio::test]

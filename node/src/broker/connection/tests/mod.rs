@@ -45,7 +45,7 @@ impl FrontEnd {
         let data_dir = tempfile::tempdir().unwrap();
         let broker = start_broker(&data_dir).await;
         let client = broker.connect(User::operator(), "/").await.unwrap();
-        let registration = broker.observer().register(profile());
+        let registration = broker.observer().register(client.id(), profile());
         let mut front = Self {
             connection: Connection::new(client, registration),
             unsent_bytes: 0,
@@ -127,6 +127,24 @@ impl FrontEnd {
             self.pass(cx);
             if holds(&self.connection) { Poll::Ready(()) } else { Poll::Pending }
         });
+        timeout(DEADLINE, reached).await.unwrap();
+    }
+
+    async fn next_line(&mut self) -> String {
+        let line = poll_fn(|cx| {
+            self.pass(cx);
+            self.lines.pop_front().map_or(Poll::Pending, Poll::Ready)
+        });
+        timeout(DEADLINE, line).await.unwrap()
+    }
+
+    /// Runs passes until a queue has this many ready messages.
+    async fn run_until_ready(&mut self, queue: &str, count: u64) {
+        let reached = async {
+            while self.ready_in(queue).await != count {
+                self.run_until(|_| true).await;
+            }
+        };
         timeout(DEADLINE, reached).await.unwrap();
     }
 

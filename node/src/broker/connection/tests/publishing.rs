@@ -32,12 +32,12 @@ async fn publishes_with_and_without_confirms_share_a_batch() {
 }
 
 #[tokio::test]
-async fn only_a_mandatory_message_is_returned_and_that_before_its_confirm_and_any_later_answer() {
+async fn only_a_mandatory_message_is_returned_and_that_just_before_its_confirm_and_any_later_answer() {
     let mut front = FrontEnd::start(&[]).await;
     front.connection.publish(ONE, message("", "nowhere", b"dropped"), confirmed(1));
     front.connection.publish(ONE, message("", "nowhere", b"kept"), PublishOptions { mandatory: true, ..confirmed(2) });
     front.connection.barrier(ONE);
-    front.expect(&["1 return kept", "1 confirm 1 Unroutable", "1 confirm 2 Unroutable", "1 done"]).await;
+    front.expect(&["1 confirm 1 Unroutable", "1 return kept", "1 confirm 2 Unroutable", "1 done"]).await;
 }
 
 #[tokio::test]

@@ -71,7 +71,7 @@ pub(super) fn enqueue_options(encoded: &[u8], head_bytes: usize) -> Result<Enque
 }
 
 pub(super) fn header_table(encoded: &[u8]) -> Option<Table> {
-    parse(encoded).ok()?.headers.map(table::to_table)
+    parse(encoded).ok()?.headers.map(table::table_from_amqp091)
 }
 
 pub(super) fn hashable_property(encoded: &[u8], name: &str) -> Option<Value> {

@@ -1,7 +1,6 @@
 //! Converts between the field tables of AMQP 0-9-1 and the broker's own [`Table`].
 
 use warren_machine::{Table, Value};
-use warren_proto::amqp091::types::{AMQPValue, FieldTable};
 use warren_proto::amqp091::{self, ArrayBuf, NESTING_MAX, Properties, TableBuf, Value as Field};
 
 use super::parse;
@@ -33,8 +32,8 @@ pub(in crate::broker::message) fn encode_properties(properties: &Table) -> Resul
     Ok(bytes)
 }
 
-/// Of fields with the same name the first counts, as in RabbitMQ.
-pub(super) fn to_table(fields: amqp091::Table<'_>) -> Table {
+/// Converts headers, or the arguments of a method. Of fields with the same name the first counts, as in RabbitMQ.
+pub fn table_from_amqp091(fields: amqp091::Table<'_>) -> Table {
     let mut table = Table::new();
     for (name, field) in fields.fields() {
         table.entry(lossy(name)).or_insert_with(|| to_value(field));
@@ -61,38 +60,9 @@ pub(super) fn to_value(field: Field<'_>) -> Value {
         Field::Text(text) => Value::Text(text.to_vec()),
         Field::Bytes(bytes) => Value::Binary(bytes.to_vec()),
         Field::Array(array) => Value::Array(array.values().map(to_value).collect()),
-        Field::Table(fields) => Value::Table(to_table(fields)),
+        Field::Table(fields) => Value::Table(table_from_amqp091(fields)),
         Field::Void => Value::Void,
     }
-}
-
-/// Converts the arguments of a method, which `amq-protocol` has decoded and whose nesting it has bounded.
-pub fn table_from_amqp091(fields: &FieldTable) -> Table {
-    fields.into_iter().map(|(name, decoded)| (name.to_string(), decoded_to_value(decoded))).collect()
-}
-
-fn decoded_to_value(decoded: &AMQPValue) -> Value {
-    let field = match decoded {
-        AMQPValue::FieldArray(values) => return Value::Array(values.into_iter().map(decoded_to_value).collect()),
-        AMQPValue::FieldTable(fields) => return Value::Table(table_from_amqp091(fields)),
-        &AMQPValue::Boolean(flag) => Field::Bool(flag),
-        &AMQPValue::ShortShortInt(number) => Field::I8(number),
-        &AMQPValue::ShortShortUInt(number) => Field::U8(number),
-        &AMQPValue::ShortInt(number) => Field::I16(number),
-        &AMQPValue::ShortUInt(number) => Field::U16(number),
-        &AMQPValue::LongInt(number) => Field::I32(number),
-        &AMQPValue::LongUInt(number) => Field::U32(number),
-        &AMQPValue::LongLongInt(number) => Field::I64(number),
-        &AMQPValue::Float(number) => Field::F32(number),
-        &AMQPValue::Double(number) => Field::F64(number),
-        &AMQPValue::Timestamp(seconds) => Field::Timestamp(seconds),
-        AMQPValue::DecimalValue(decimal) => Field::Decimal { scale: decimal.scale, digits: decimal.value },
-        AMQPValue::ShortString(text) => Field::Text(text.as_str().as_bytes()),
-        AMQPValue::LongString(text) => Field::Text(text.as_bytes()),
-        AMQPValue::ByteArray(bytes) => Field::Bytes(bytes.as_slice()),
-        AMQPValue::Void => Field::Void,
-    };
-    to_value(field)
 }
 
 /// Calls `take` with `value` as a field, or tells why AMQP cannot carry it. A field only borrows its bytes, which is

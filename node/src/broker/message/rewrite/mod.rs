@@ -10,12 +10,12 @@ use warren_machine::QueueId;
 use warren_machine::catalog::Vhost;
 use warren_machine::queue::Reason;
 use warren_machine::routing::Routes;
-use warren_replication::HandoffSource;
+use warren_replication::{HandoffSource, ReplyAddress};
 
 use super::envelope::{History, pack_keys};
 use super::{Envelope, Message};
-use crate::broker::Error;
 use crate::broker::routing::RoutableMessage;
+use crate::broker::{Error, replies};
 
 // The reasons for a death, as the `x-death` header spells them.
 const REJECTED: &str = "rejected";
@@ -66,6 +66,13 @@ impl warren_replication::MessageRewriter for MessageRewriter {
             }
         }
         Some(targets)
+    }
+
+    fn reply_addresses(&self, message: &Message, source: &HandoffSource<'_>) -> Vec<ReplyAddress> {
+        match Envelope::open(&message.bytes) {
+            Ok(envelope) if source.exchange.is_empty() => replies::addresses_of(&envelope),
+            _ => Vec::new(),
+        }
     }
 }
 

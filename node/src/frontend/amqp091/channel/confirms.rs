@@ -25,18 +25,19 @@ impl Channel {
 }
 
 /// A run of consecutive publishes gets one confirm. Those behind a publish that is still unconfirmed go one by one, so
-/// that a slow queue holds up no other's confirms. An unroutable message is acknowledged.
+/// that a slow queue holds up no other's confirms. An unroutable message gets an acknowledgement of its own,
+/// because some clients pair each return with the confirm that follows it.
 ///
 /// A run also ends at a publish that an earlier batch has confirmed out of turn.
 fn confirms(batch: &ConfirmBatch) -> impl Iterator<Item = Confirm> {
-    let is_nack = |outcome| outcome == PublishOutcome::Refused;
     let lowest_unconfirmed = batch.lowest_unconfirmed.unwrap_or(PublishId(u64::MAX));
     let runs = batch.outcomes.chunk_by(move |&(id, outcome), &(next_id, next_outcome)| {
-        id.0 + 1 == next_id.0 && is_nack(outcome) == is_nack(next_outcome) && next_id < lowest_unconfirmed
+        let is_alike = outcome == next_outcome && outcome != PublishOutcome::Unroutable;
+        is_alike && id.0 + 1 == next_id.0 && next_id < lowest_unconfirmed
     });
     runs.map(move |run| {
         let (last, outcome) = run[run.len() - 1];
-        Confirm { number: last.0, is_nack: is_nack(outcome), multiple: run.len() > 1 }
+        Confirm { number: last.0, is_nack: outcome == PublishOutcome::Refused, multiple: run.len() > 1 }
     })
 }
 
@@ -56,8 +57,14 @@ mod tests {
 
     #[test]
     fn a_run_is_confirmed_by_one_ack() {
-        assert_eq!(sent(&[(1, Routed), (2, Unroutable), (3, Routed)], Some(4)), "ack ..=3");
+        assert_eq!(sent(&[(1, Routed), (2, Routed), (3, Routed)], Some(4)), "ack ..=3");
         assert_eq!(sent(&[(4, Routed)], None), "ack 4");
+    }
+
+    #[test]
+    fn each_unroutable_publish_has_its_own_ack() {
+        let outcomes = [(1, Routed), (2, Unroutable), (3, Unroutable), (4, Routed), (5, Routed)];
+        assert_eq!(sent(&outcomes, None), "ack 1, ack 2, ack 3, ack ..=5");
     }
 
     #[test]

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use warren_machine::ConsumerId;
+use warren_machine::{ConsumerId, Table};
 use warren_proto::amqp091::protocol::basic;
 
 use super::Channel;
 use super::replies::Reply;
-use crate::broker::{Answer, ConsumerEnd, ConsumerSpec, DIRECT_REPLY_TO, table_from_amqp091, unique_name};
+use crate::broker::{Answer, ConsumerEnd, ConsumerSpec, DIRECT_REPLY_TO, unique_name};
 use crate::frontend::amqp091::context::ChannelContext;
 use crate::frontend::amqp091::error::AmqpError;
 
@@ -54,6 +54,7 @@ impl Channel {
         &self,
         context: &mut ChannelContext,
         request: &basic::Consume,
+        arguments: Table,
     ) -> Result<Reply, AmqpError> {
         if request.queue.as_str() == DIRECT_REPLY_TO {
             return self.begin_consume_replies(context, request);
@@ -73,7 +74,7 @@ impl Channel {
             prefetch: None,
             exclusive: request.exclusive,
             auto_settle: request.no_ack,
-            arguments: table_from_amqp091(&request.arguments),
+            arguments,
         };
         context.broker.subscribe(self.id(), queue, spec);
         Ok(Reply::Consume { tag, is_for_replies: false, nowait: request.nowait })

@@ -8,6 +8,7 @@ use warren_proto::amqp091::protocol::{AMQPClass, access, basic, channel, confirm
 use super::replies::Reply;
 use super::{Channel, Mode};
 use crate::broker::TxStep;
+use crate::frontend::amqp091::assembler::Call;
 use crate::frontend::amqp091::context::ChannelContext;
 use crate::frontend::amqp091::error::AmqpError;
 
@@ -15,12 +16,15 @@ impl Channel {
     pub(super) fn begin_method(
         &mut self,
         context: &mut ChannelContext,
-        method: AMQPClass,
+        Call { method, arguments, .. }: Call,
     ) -> Result<Option<Reply>, AmqpError> {
         match method {
+            AMQPClass::Basic(basic::AMQPMethod::Consume(request)) => {
+                self.begin_consume(context, &request, arguments).map(Some)
+            }
             AMQPClass::Basic(method) => self.begin_basic(context, method),
-            AMQPClass::Exchange(method) => self.begin_exchange(context, method).map(Some),
-            AMQPClass::Queue(method) => self.begin_queue(context, method).map(Some),
+            AMQPClass::Exchange(method) => self.begin_exchange(context, method, arguments).map(Some),
+            AMQPClass::Queue(method) => self.begin_queue(context, method, arguments).map(Some),
             AMQPClass::Tx(method) => self.begin_tx(context, &method).map(Some),
             AMQPClass::Channel(channel::AMQPMethod::Close(_)) => {
                 context.broker.close_channel(self.id(), self.open.unacked.take_all());
@@ -54,7 +58,6 @@ impl Channel {
     ) -> Result<Option<Reply>, AmqpError> {
         use basic::AMQPMethod as Basic;
         match method {
-            Basic::Consume(request) => self.begin_consume(context, &request).map(Some),
             Basic::Cancel(request) => Ok(self.begin_cancel(context, request)),
             // Some clients answer the server's cancel, although it asks for no answer.
             Basic::CancelOk(_) => Ok(None),
@@ -82,7 +85,6 @@ impl Channel {
     /// As in RabbitMQ, a limit for each consumer lifts the one for the whole channel.
     fn set_prefetch(&mut self, context: &mut ChannelContext, count: u16, global: bool) {
         let prefetch = &mut self.open.prefetch;
-        prefetch.is_retroactive = context.capabilities.retroactive_qos;
         if global {
             prefetch.per_channel = count;
         } else {

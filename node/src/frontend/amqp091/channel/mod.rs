@@ -19,7 +19,7 @@ mod unacked;
 use std::collections::VecDeque;
 use std::mem;
 
-use tracing::debug;
+use tracing::info;
 use warren_proto::amqp091::protocol::AMQPClass;
 use warren_proto::amqp091::protocol::channel::{self, AMQPMethod};
 use warren_proto::amqp091::{Frame, FrameKind, MethodId};
@@ -45,6 +45,9 @@ pub(super) struct Channel {
     backlog: VecDeque<Command>,
     /// The memory of `backlog`.
     backlog_bytes: usize,
+    /// How many of the next commands were sent behind the client's `channel.close`, before it could have had the
+    /// answer.
+    late_commands: usize,
     awaiting: Awaiting,
     open: OpenState,
 }
@@ -98,6 +101,7 @@ impl Channel {
             assembler: Assembler::default(),
             backlog: VecDeque::new(),
             backlog_bytes: 0,
+            late_commands: 0,
             awaiting: Awaiting::Nothing,
             open: OpenState::default(),
         }
@@ -235,8 +239,8 @@ impl Channel {
     /// Begins the command that has waited at the barrier.
     fn begin_synchronous(&mut self, context: &mut ChannelContext) -> Result<(), Failure> {
         match self.pop_command() {
-            Command::Method(id, method, _) => {
-                if let Some(reply) = self.begin_method(context, *method).map_err(|error| error.at(id))? {
+            Command::Method(id, call) => {
+                if let Some(reply) = self.begin_method(context, *call).map_err(|error| error.at(id))? {
                     self.awaiting = Awaiting::Request(id, reply);
                 }
             }
@@ -252,21 +256,31 @@ impl Channel {
 
     /// Takes the first command of a channel that is closed, or that the server is closing.
     fn advance_closed(&mut self, context: &mut ChannelContext) -> Result<(), Failure> {
+        let is_late = self.late_commands > 0;
+        self.late_commands = self.late_commands.saturating_sub(1);
         match (self.state, self.pop_command()) {
             (_, Command::End) => self.state = State::Closed,
-            (State::Failed, Command::Method(_, method, _)) => match *method {
+            (State::Failed, Command::Method(_, call)) => match call.method {
                 AMQPClass::Channel(AMQPMethod::CloseOk(_)) => self.state = State::Closed,
                 // The two closes have crossed, and each side answers the other's.
                 AMQPClass::Channel(AMQPMethod::Close(_)) => self.send_close_ok(context),
                 _ => {}
             },
             (State::Failed, _) => {}
-            (_, Command::Method(id, method, _)) if matches!(*method, AMQPClass::Channel(AMQPMethod::Open(_))) => {
+            (_, Command::Method(id, call)) if matches!(call.method, AMQPClass::Channel(AMQPMethod::Open(_))) => {
                 self.state = State::Open;
+                self.late_commands = 0;
                 context.broker.open_channel(self.id());
                 let open_ok = AMQPClass::Channel(AMQPMethod::OpenOk(channel::OpenOk {}));
                 self.awaiting = Awaiting::Request(id, Reply::method(open_ok));
             }
+            (_, Command::Method(_, call))
+                if is_late && matches!(call.method, AMQPClass::Channel(AMQPMethod::Close(_))) =>
+            {
+                self.send_close_ok(context);
+            }
+            // One thread of a client may close a channel that another is using.
+            _ if is_late => {}
             (_, Command::Method(id, ..) | Command::Settle(id, _)) => return Err(AmqpError::ChannelNotOpen.at(id)),
             (_, Command::Publish(_) | Command::Refuse(_)) => {
                 return Err(AmqpError::ChannelNotOpen.at(MethodId::PUBLISH));
@@ -292,7 +306,9 @@ impl Channel {
             self.backlog_bytes = 0;
             return Err(failure);
         }
-        debug!(channel = self.number, reason = ?failure.text(), "closing a channel");
+        let client = context.broker.client();
+        let user = client.user().name();
+        info!(user, vhost = client.vhost(), channel = self.number, reason = ?failure.text(), "closing a channel");
         failure.write(&mut context.out, self.number);
         self.state = State::Failed;
         Ok(())

@@ -105,6 +105,7 @@ impl Channel {
             (Reply::Closed { by_client }, _) => {
                 if by_client {
                     self.send_close_ok(context);
+                    self.late_commands = self.backlog.len() + usize::from(self.assembler.is_mid_message());
                 }
                 self.reset();
             }

@@ -1,11 +1,12 @@
 //! Begins the methods of the `exchange` and `queue` classes, each as a call of the broker's `Client`.
 
+use warren_machine::Table;
 use warren_proto::amqp091::protocol::{AMQPClass, exchange, queue};
-use warren_proto::amqp091::types::{FieldTable, ShortString};
+use warren_proto::amqp091::types::ShortString;
 
 use super::Channel;
 use super::replies::Reply;
-use crate::broker::{Answer, BindingSpec, Client, Error, ExchangeSpec, QueueSpec, Resource, table_from_amqp091};
+use crate::broker::{Answer, BindingSpec, Client, Error, ExchangeSpec, QueueSpec, Resource};
 use crate::frontend::amqp091::context::ChannelContext;
 use crate::frontend::amqp091::error::AmqpError;
 
@@ -14,6 +15,7 @@ impl Channel {
         &self,
         context: &mut ChannelContext,
         method: exchange::AMQPMethod,
+        arguments: Table,
     ) -> Result<Reply, AmqpError> {
         use exchange::AMQPMethod as Exchange;
         let broker = &mut context.broker;
@@ -22,7 +24,7 @@ impl Channel {
         match method {
             Exchange::Declare(request) => {
                 let nowait = request.nowait;
-                broker.run(self.id(), declare_exchange(client, request));
+                broker.run(self.id(), declare_exchange(client, request, arguments));
                 reply(nowait, Exchange::DeclareOk(exchange::DeclareOk {}))
             }
             Exchange::Delete(exchange::Delete { exchange, if_unused, nowait }) => {
@@ -30,13 +32,13 @@ impl Channel {
                 broker.run(self.id(), async move { client.delete_exchange(name, if_unused).await.map(done) });
                 reply(nowait, Exchange::DeleteOk(exchange::DeleteOk {}))
             }
-            Exchange::Bind(exchange::Bind { destination, source, routing_key, nowait, arguments }) => {
-                let binding = exchange_binding(&source, &destination, routing_key, &arguments);
+            Exchange::Bind(exchange::Bind { destination, source, routing_key, nowait, .. }) => {
+                let binding = exchange_binding(&source, &destination, routing_key, arguments);
                 broker.run(self.id(), async move { client.bind(binding).await.map(done) });
                 reply(nowait, Exchange::BindOk(exchange::BindOk {}))
             }
-            Exchange::Unbind(exchange::Unbind { destination, source, routing_key, nowait, arguments }) => {
-                let binding = exchange_binding(&source, &destination, routing_key, &arguments);
+            Exchange::Unbind(exchange::Unbind { destination, source, routing_key, nowait, .. }) => {
+                let binding = exchange_binding(&source, &destination, routing_key, arguments);
                 broker.run(self.id(), async move { client.unbind(binding).await.map(done) });
                 reply(nowait, Exchange::UnbindOk(exchange::UnbindOk {}))
             }
@@ -48,6 +50,7 @@ impl Channel {
         &self,
         context: &mut ChannelContext,
         method: queue::AMQPMethod,
+        arguments: Table,
     ) -> Result<Reply, AmqpError> {
         use queue::AMQPMethod as Queue;
         let broker = &mut context.broker;
@@ -55,22 +58,22 @@ impl Channel {
         match method {
             Queue::Declare(request) => {
                 let nowait = request.nowait;
-                broker.run(self.id(), declare_queue(client, request));
+                broker.run(self.id(), declare_queue(client, request, arguments));
                 Ok(Reply::QueueDeclare { nowait })
             }
-            Queue::Bind(queue::Bind { queue, exchange, routing_key, nowait, arguments }) => {
-                let binding = self.queue_binding(&queue, &exchange, routing_key, &arguments)?;
+            Queue::Bind(queue::Bind { queue, exchange, routing_key, nowait, .. }) => {
+                let binding = self.queue_binding(&queue, &exchange, routing_key, arguments)?;
                 broker.run(self.id(), async move { client.bind(binding).await.map(done) });
                 Ok(Reply::method_unless(nowait, AMQPClass::Queue(Queue::BindOk(queue::BindOk {}))))
             }
-            Queue::Unbind(queue::Unbind { queue, exchange, routing_key, arguments }) => {
-                let binding = self.queue_binding(&queue, &exchange, routing_key, &arguments)?;
+            Queue::Unbind(queue::Unbind { queue, exchange, routing_key, .. }) => {
+                let binding = self.queue_binding(&queue, &exchange, routing_key, arguments)?;
                 broker.run(self.id(), async move { client.unbind(binding).await.map(done) });
                 Ok(Reply::method(AMQPClass::Queue(Queue::UnbindOk(queue::UnbindOk {}))))
             }
             Queue::Purge(queue::Purge { queue, nowait }) => {
                 let name = self.queue_name(queue.as_str())?;
-                broker.run(self.id(), async move { client.queue(&name).await?.purge().await.map(Answer::Dropped) });
+                broker.run(self.id(), async move { client.purge_queue(&name).await.map(Answer::Dropped) });
                 Ok(Reply::QueuePurge { nowait })
             }
             Queue::Delete(queue::Delete { queue, if_unused, if_empty, nowait }) => {
@@ -97,16 +100,11 @@ impl Channel {
         queue: &ShortString,
         exchange: &ShortString,
         key: ShortString,
-        arguments: &FieldTable,
+        arguments: Table,
     ) -> Result<BindingSpec, AmqpError> {
         let name = one_line(&self.queue_name(queue.as_str())?);
         let key = if queue.is_empty() && key.is_empty() { name.clone() } else { key.into() };
-        Ok(BindingSpec {
-            source: one_line(exchange.as_str()),
-            destination: Resource::Queue(name),
-            key,
-            arguments: table_from_amqp091(arguments),
-        })
+        Ok(BindingSpec { source: one_line(exchange.as_str()), destination: Resource::Queue(name), key, arguments })
     }
 }
 
@@ -114,35 +112,33 @@ fn exchange_binding(
     source: &ShortString,
     destination: &ShortString,
     key: ShortString,
-    arguments: &FieldTable,
+    arguments: Table,
 ) -> BindingSpec {
     BindingSpec {
         source: one_line(source.as_str()),
         destination: Resource::Exchange(one_line(destination.as_str())),
         key: key.into(),
-        arguments: table_from_amqp091(arguments),
+        arguments,
     }
 }
 
-async fn declare_exchange(client: Client, request: exchange::Declare) -> Result<Answer, Error> {
-    let exchange::Declare { exchange, kind, passive, durable, auto_delete, internal, arguments, .. } = request;
+async fn declare_exchange(client: Client, request: exchange::Declare, arguments: Table) -> Result<Answer, Error> {
+    let exchange::Declare { exchange, kind, passive, durable, auto_delete, internal, .. } = request;
     let name = one_line(exchange.as_str());
     if passive {
         return client.check_exchange(&name).await.map(done);
     }
-    let arguments = table_from_amqp091(&arguments);
     let spec = ExchangeSpec { name, kind: kind.into(), durable, auto_delete, internal, arguments };
     client.declare_exchange(spec).await.map(done)
 }
 
-async fn declare_queue(client: Client, request: queue::Declare) -> Result<Answer, Error> {
-    let queue::Declare { queue, passive, durable, exclusive, auto_delete, arguments, .. } = request;
+async fn declare_queue(client: Client, request: queue::Declare, arguments: Table) -> Result<Answer, Error> {
+    let queue::Declare { queue, passive, durable, exclusive, auto_delete, .. } = request;
     let name = one_line(queue.as_str());
     if passive {
         let counts = client.inspect_queue(&name).await?;
         return Ok(Answer::Queue { name, counts });
     }
-    let arguments = table_from_amqp091(&arguments);
     let (name, counts) = client.declare_queue(QueueSpec { name, durable, exclusive, auto_delete, arguments }).await?;
     Ok(Answer::Queue { name, counts })
 }

@@ -47,7 +47,11 @@ impl AmqpConnection {
             // A client that is leaving anyway gets its answer, if there is time.
             (AmqpError::Shutdown, CloseState::OwesCloseOk) => return,
             (AmqpError::Shutdown, _) => debug!("closing a connection to shut down"),
-            _ => warn!(reason = ?failure.text(), "closing a connection"),
+            _ => {
+                let client = self.context.broker.client();
+                let (user, vhost) = (client.user().name(), client.vhost());
+                warn!(user, vhost, reason = ?failure.text(), "closing a connection");
+            }
         }
         if matches!(self.close_state, CloseState::Open | CloseState::OwesCloseOk) {
             self.close(CloseState::OwesClose { failure, waited: Duration::ZERO });

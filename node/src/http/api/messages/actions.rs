@@ -1,11 +1,12 @@
-//! Moves, replays and cancels messages. A request must say which messages it means: there is no default of all.
+//! Moves, replays, deletes and cancels messages. A request must say which messages it means: there is no default of
+//! all.
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 use warren_machine::{MessageId, Timestamp};
 
 use super::browser;
-use crate::broker::{CHOSEN_MAX, Choice, Error, ErrorKind, Tally};
+use crate::broker::{BrokerEvent, CHOSEN_MAX, Choice, Error, ErrorKind, Tally};
 use crate::http::{Call, Failure, Reply, reply};
 
 #[derive(Deserialize)]
@@ -20,7 +21,7 @@ struct Move {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Replay {
+struct ReadyMessages {
     ids: Option<Vec<MessageId>>,
     count: Option<u64>,
     #[serde(default)]
@@ -48,11 +49,11 @@ pub(super) async fn move_to(mut request: Call) -> Reply {
     let choice = choice("ids", ids, count, all)?;
     let mut tally = Tally::default();
     let outcome = browser(&request).await?.move_to(&destination, choice, &mut tally).await;
-    to_reply(outcome, tally, &json!({ "moved": tally.done, "not_found": tally.not_found }))
+    to_reply(&request, "messages.moved", outcome, tally, &json!({ "moved": tally.done, "not_found": tally.not_found }))
 }
 
 pub(super) async fn replay(mut request: Call) -> Reply {
-    let Replay { ids, count, all } = request.json().await?;
+    let ReadyMessages { ids, count, all } = request.json().await?;
     let choice = choice("ids", ids, count, all)?;
     let mut tally = Tally::default();
     let outcome = browser(&request).await?.replay(choice, &mut tally).await;
@@ -64,7 +65,21 @@ pub(super) async fn replay(mut request: Call) -> Reply {
         "queue_missing": queue_missing,
         "not_permitted": not_permitted,
     });
-    to_reply(outcome, tally, &answer)
+    to_reply(&request, "messages.replayed", outcome, tally, &answer)
+}
+
+pub(super) async fn delete(mut request: Call) -> Reply {
+    let ReadyMessages { ids, count, all } = request.json().await?;
+    let choice = choice("ids", ids, count, all)?;
+    let mut tally = Tally::default();
+    let outcome = browser(&request).await?.delete(choice, &mut tally).await;
+    to_reply(
+        &request,
+        "messages.deleted",
+        outcome,
+        tally,
+        &json!({ "deleted": tally.done, "not_found": tally.not_found }),
+    )
 }
 
 pub(super) async fn cancel(mut request: Call) -> Reply {
@@ -73,7 +88,13 @@ pub(super) async fn cancel(mut request: Call) -> Reply {
     let choice = choice("messages", delayed, count, all)?;
     let mut tally = Tally::default();
     let outcome = browser(&request).await?.cancel(choice, &mut tally).await;
-    to_reply(outcome, tally, &json!({ "cancelled": tally.done, "not_found": tally.not_found }))
+    to_reply(
+        &request,
+        "messages.cancelled",
+        outcome,
+        tally,
+        &json!({ "cancelled": tally.done, "not_found": tally.not_found }),
+    )
 }
 
 fn choice<Key: Ord>(
@@ -94,7 +115,18 @@ fn choice<Key: Ord>(
 }
 
 /// An error says how many messages were handled before it, so that the caller does not assume that nothing changed.
-fn to_reply(outcome: Result<(), Error>, Tally { done, .. }: Tally, answer: &Value) -> Reply {
+fn to_reply(
+    request: &Call,
+    event: &'static str,
+    outcome: Result<(), Error>,
+    Tally { done, .. }: Tally,
+    answer: &Value,
+) -> Reply {
+    if done > 0 {
+        let name = request.optional_param("queue").unwrap_or_else(|| request.exchange("exchange"));
+        let event = BrokerEvent::about(event, request.vhost(), name).with("count", done.cast_signed());
+        request.broker().announce(request.user().name(), event);
+    }
     match outcome {
         Ok(()) => reply::json(answer),
         Err(error) if error.kind() == ErrorKind::Failed => {

@@ -1,4 +1,4 @@
-//! The messages in a queue or a delayed exchange. `pages` lists them, and `actions` moves, replays or cancels them.
+//! The messages in a queue or a delayed exchange. `pages` lists them, and `actions` changes them.
 
 mod actions;
 mod pages;
@@ -13,6 +13,7 @@ pub(super) fn routes() -> Vec<Route> {
         Route::get("/api/queues/{vhost}/{queue}/messages", Role::Management, pages::browse),
         Route::post("/api/queues/{vhost}/{queue}/messages/move", Role::Management, actions::move_to),
         Route::post("/api/queues/{vhost}/{queue}/messages/replay", Role::Management, actions::replay),
+        Route::post("/api/queues/{vhost}/{queue}/messages/delete", Role::Management, actions::delete),
         Route::post("/api/queues/{vhost}/{queue}/messages/cancel", Role::Management, actions::cancel),
         Route::get("/api/exchanges/{vhost}/{exchange}/messages", Role::Management, pages::browse),
         Route::post("/api/exchanges/{vhost}/{exchange}/messages/cancel", Role::Management, actions::cancel),

@@ -31,7 +31,11 @@ pub(super) async fn browse(request: Call) -> Reply {
 
     let query =
         Query { part, from: from.unwrap_or_default(), count, body_bytes_max: Some(truncate), ..Query::default() };
-    let Page { previews, next, total, .. } = browser(&request).await?.page(query).await?;
+    let browser = browser(&request).await?;
+    let Page { previews, next, total, .. } = match request.query("search") {
+        None | Some("") => browser.page(query).await?,
+        Some(text) => browser.search(query, text).await?,
+    };
     let items: Vec<_> = previews.iter().map(|it| render(it, state, &format)).collect::<Result<_, _>>()?;
     let next_cursor = next.map(|Position(major, minor)| format!("{state}-{major:x}-{minor:x}"));
     reply::json(&json!({ "items": items, "next_cursor": next_cursor, "total_count": total }))

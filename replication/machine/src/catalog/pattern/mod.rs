@@ -1,12 +1,15 @@
 //! The regular expressions of permissions and policies.
 //!
 //! As in RabbitMQ, a pattern may match anywhere in a name, works on bytes, and may have look-arounds and
-//! back-references. This file parses and matches patterns. `cost.rs` estimates their worst-case cost, by which slow
-//! ones are refused.
+//! back-references. This file parses and matches patterns, once `pcre.rs` and `classes.rs` have translated them from
+//! RabbitMQ's dialect. `version1.rs` does that for patterns that were set at version 1. `cost.rs` estimates their
+//! worst-case cost, by which slow ones are refused.
 
+mod classes;
 mod cost;
+mod pcre;
+mod version1;
 
-use std::borrow::Cow;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
@@ -14,6 +17,9 @@ use fancy_regex::{BytesMode, CompileError, Error, Expr, Regex, RegexBuilder, esc
 use serde::{Deserialize, Serialize};
 
 pub use self::cost::Cost;
+use self::pcre::End;
+use crate::Version;
+use crate::version::Since;
 
 /// How many steps a new pattern may take for one name, by [`Cost`].
 const STEPS_MAX: u64 = 1_000_000;
@@ -36,14 +42,35 @@ pub struct Pattern {
     source: Arc<str>,
     /// What is matched instead, if the source has variables.
     expanded: Option<Arc<str>>,
+    #[serde(with = "Since::<2>")]
+    dialect: Dialect,
     #[serde(skip)]
     derived: Arc<Derived>,
+}
+
+/// How a pattern's text is read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+enum Dialect {
+    #[default]
+    Version1,
+    Pcre,
+}
+
+impl Dialect {
+    fn translate(self, source: &str, end: End) -> Result<String, PatternError> {
+        match self {
+            Self::Version1 => Ok(version1::translate(source)),
+            Self::Pcre => pcre::translate(source, end),
+        }
+    }
 }
 
 /// What is worked out from a pattern's text, when it is first needed.
 #[derive(Default)]
 struct Derived {
     regex: OnceLock<Option<Regex>>,
+    /// For the names that end in a line feed.
+    regex_for_line_feed: OnceLock<Option<Regex>>,
     cost: OnceLock<Cost>,
 }
 
@@ -79,9 +106,9 @@ impl Pattern {
         Self::with_variables(source, &[])
     }
 
-    /// The pattern that every name matches.
+    /// The pattern that every name matches, in either dialect.
     pub fn anything() -> Self {
-        Self { source: ANYTHING.into(), expanded: None, derived: Arc::default() }
+        Self { source: ANYTHING.into(), expanded: None, dialect: Dialect::default(), derived: Arc::default() }
     }
 
     /// Checks a pattern in which `{name}` stands for a variable's value, taken as plain text.
@@ -93,14 +120,24 @@ impl Pattern {
         if expanded.len() > SOURCE_BYTES_MAX {
             return Err(PatternError::TooLong);
         }
-        if source != ANYTHING {
-            compile(&expanded)?;
-            if Cost::of(&parse(&expanded)?).steps > STEPS_MAX {
-                return Err(PatternError::TooSlow);
-            }
+        if source == ANYTHING {
+            return Ok(Self::anything());
+        }
+        compile(&expanded, Dialect::Pcre, End::Strict)?;
+        if Cost::of(&parse(&expanded, Dialect::Pcre)?).steps > STEPS_MAX {
+            return Err(PatternError::TooSlow);
         }
         let expanded = (expanded != source).then(|| expanded.into());
-        Ok(Self { source: source.into(), expanded, derived: Arc::default() })
+        Ok(Self { source: source.into(), expanded, dialect: Dialect::Pcre, derived: Arc::default() })
+    }
+
+    /// Gives the pattern the meaning that all nodes of a cluster of this version agree on.
+    pub(super) fn set_version(&mut self, version: Version) {
+        let dialect = if version >= Version::V2 { Dialect::Pcre } else { Dialect::Version1 };
+        if dialect != self.dialect && *self.source != *ANYTHING {
+            self.dialect = dialect;
+            self.derived = Arc::default();
+        }
     }
 
     /// The pattern as it was given.
@@ -110,7 +147,7 @@ impl Pattern {
 
     /// The syntax tree of what is matched.
     pub(super) fn parse(&self) -> Option<Expr> {
-        parse(self.text()).ok()
+        parse(self.text(), self.dialect).ok()
     }
 
     /// The pattern's worst-case cost. A pattern that release 0.1.0 stored may be above today's limit, and counts as at
@@ -135,13 +172,20 @@ impl Pattern {
 
     /// Like [`Self::matches`], but `None` if the match needs too much backtracking.
     pub fn try_match(&self, name: impl AsRef<[u8]>) -> Option<bool> {
-        let regex = || self.derived.regex.get_or_init(|| compile(self.text()).ok());
-        if *self.source == *ANYTHING { Some(true) } else { regex().as_ref()?.is_match(name.as_ref()).ok() }
+        if *self.source == *ANYTHING {
+            return Some(true);
+        }
+        let name = name.as_ref();
+        let (regex, end) = match name.last() {
+            Some(b'\n') => (&self.derived.regex_for_line_feed, End::BeforeLineFeed),
+            _ => (&self.derived.regex, End::Strict),
+        };
+        regex.get_or_init(|| compile(self.text(), self.dialect, end).ok()).as_ref()?.is_match(name).ok()
     }
 }
 
-fn parse(source: &str) -> Result<Expr, PatternError> {
-    let expr = Expr::parse_tree(&from_pcre(source))?.expr;
+fn parse(source: &str, dialect: Dialect) -> Result<Expr, PatternError> {
+    let expr = Expr::parse_tree(&dialect.translate(source, End::Strict)?)?.expr;
     // The compiler's own limit is for each part between look-arounds, of which there can be thousands.
     if size(&expr) > SIZE_MAX || breadth(&expr) > BREADTH_MAX {
         return Err(PatternError::TooComplex);
@@ -149,9 +193,12 @@ fn parse(source: &str) -> Result<Expr, PatternError> {
     Ok(expr)
 }
 
-fn compile(source: &str) -> Result<Regex, PatternError> {
-    parse(source)?;
-    Ok(RegexBuilder::new(&from_pcre(source)).bytes_mode(BytesMode::Ascii).backtrack_limit(BACKTRACKS_MAX).build()?)
+fn compile(source: &str, dialect: Dialect, end: End) -> Result<Regex, PatternError> {
+    parse(source, dialect)?;
+    Ok(RegexBuilder::new(&dialect.translate(source, end)?)
+        .bytes_mode(BytesMode::Ascii)
+        .backtrack_limit(BACKTRACKS_MAX)
+        .build()?)
 }
 
 /// How many characters and classes an expression has once its repetitions are written out. The recursion is safe,
@@ -160,7 +207,6 @@ fn size(expr: &Expr) -> usize {
     let within = expr.children_iter().map(size).fold(0, usize::saturating_add).max(1);
     match *expr {
         Expr::Repeat { lo, hi, .. } => within.saturating_mul(copies(lo, hi)),
-        Expr::SubroutineCall(_) => usize::MAX,
         _ => within,
     }
 }
@@ -182,48 +228,6 @@ fn copies(at_least: usize, at_most: usize) -> usize {
     if at_most == usize::MAX { at_least } else { at_most }.max(1)
 }
 
-/// Rewrites what RabbitMQ's dialect, PCRE, takes as plain text and this one does not.
-fn from_pcre(source: &str) -> String {
-    let mut written = String::new();
-    let mut rest = source;
-    let mut in_class = false;
-    while let Some(first) = rest.chars().next() {
-        let (piece, taken): (Cow<'_, str>, _) = match rest.as_bytes() {
-            [b'\\', b'Q', ..] => {
-                let quoted = rest[2..].split(r"\E").next().unwrap_or_default();
-                (escape(quoted), rest.len().min(quoted.len() + 4))
-            }
-            [b'\\', b'<' | b'>', ..] => (rest[1..2].into(), 2),
-            [b'\\', b'd' | b's' | b'w' | b'D' | b'S' | b'W', b'-', ..] if in_class => {
-                (format!(r"{}\-", &rest[..2]).into(), 3)
-            }
-            [b'\\', 0..=0x7f, ..] => (rest[..2].into(), 2),
-            [b'[', ..] if !in_class => {
-                // A bracket that comes first in a class does not close it.
-                let opening = ["[^]", "[]", "["].into_iter().find(|it| rest.starts_with(it)).unwrap_or("[");
-                in_class = true;
-                (opening.into(), opening.len())
-            }
-            [b'[', b':', name @ ..] if let Some(length) = name.iter().take(8).position(|&it| it == b']') => {
-                (rest[..length + 3].into(), length + 3)
-            }
-            [b'[' | b'&' | b'~', ..] if in_class => (format!(r"\{first}").into(), 1),
-            // A class matches single bytes, so a multi-byte character is written as its bytes.
-            _ if in_class && !first.is_ascii() => {
-                let bytes = rest.bytes().take(first.len_utf8()).map(|byte| format!(r"\x{byte:02x}"));
-                (bytes.collect(), first.len_utf8())
-            }
-            _ => {
-                in_class &= first != ']';
-                (rest[..first.len_utf8()].into(), first.len_utf8())
-            }
-        };
-        written += &piece;
-        rest = &rest[taken..];
-    }
-    written
-}
-
 /// Replaces each `{name}` by its value. It makes one pass, so that a value that looks like a variable stays as it is.
 fn expand(source: &str, variables: &[(&str, &str)]) -> String {
     let mut pieces = source.split('{');
@@ -241,7 +245,7 @@ fn expand(source: &str, variables: &[(&str, &str)]) -> String {
 
 impl PartialEq for Pattern {
     fn eq(&self, other: &Self) -> bool {
-        (&self.source, &self.expanded) == (&other.source, &other.expanded)
+        (&self.source, &self.expanded, self.dialect) == (&other.source, &other.expanded, other.dialect)
     }
 }
 
@@ -280,18 +284,74 @@ mod tests {
             ("^[^ä]", "är", false),
             (r"^\<[a&&b[]+[]x]\>$", "<a&[]>", true),
             ("", "anything", true),
+            (r"^\h$", "a", false),
+            (r"^a\hb\Hc", "a b-c", true),
+            (r"^\v", "\r", true),
+            ("^[+--]+$", "+,-", true),
+            ("^[a-z+--]+$", "new-orders", true),
+            ("^[a-z--b]$", "b", true),
+            (r"^\p{L}+$", "orders", true),
+            (r"^[\PL]\p{^Nd}$", "1a", true),
+            (r"^\x41\x{42}\o{103}\040\cI$", "ABC \t", true),
+            (r"^\xc3\xa4$", "ä", true),
+            ("^ä+$", "ää", false),
+            (r"^[[:^digit:][:word:]]\N$", "a1", true),
+            (r"^(?'a'x)(y)\k{a}\g{-1}\g1(?P=a)0$", "xyxyxx0", true),
+            ("(?x) ^ a [ ] b # [ a comment", "a b", true),
+            ("^a(?#comment)+$", "aa", true),
+            ("^a{x}b{,}$", "a{x}b{,}", true),
+            ("^orders$", "orders\n", true),
+            (r"^orders\Z", "orders\n\n", false),
         ];
         for (source, name, expected) in cases {
             assert_eq!(Pattern::new(source).map(|it| it.matches(name)), Ok(expected), "{source} against {name}");
         }
     }
 
+    fn stored_by_version_1(source: &str) -> Pattern {
+        let bytes = postcard::to_stdvec(&(source, None::<&str>)).unwrap();
+        crate::version::in_format(Version::V1, || postcard::from_bytes(&bytes)).unwrap()
+    }
+
+    #[test]
+    fn a_pattern_of_version_1_keeps_its_meaning() {
+        assert!(stored_by_version_1(r"^q\d{,3}$").matches("q1"));
+        let mut pattern = stored_by_version_1(r"^\h$");
+        assert!(pattern.matches("a") && !pattern.matches(" "));
+        pattern.set_version(Version::V2);
+        assert!(!pattern.matches("a") && pattern.matches(" "));
+    }
+
+    #[test]
+    fn what_would_not_mean_what_it_does_in_pcre_is_refused() {
+        let sources = [
+            r"\u0041",
+            r"\x{100}",
+            r"\X",
+            r"\p{Greek}",
+            r"(a\g<1>?)",
+            "(?R)",
+            "(?u)a",
+            "a(?x) b",
+            "(*UTF8)a",
+            "[:alpha:]",
+            "[[:<:]]a",
+            r"[a-\d]",
+            "a{,3}",
+            "a{1, 3}",
+            "a{3,1}",
+            "a{2}{3}",
+            "*.log",
+        ];
+        for source in sources {
+            assert!(matches!(Pattern::new(source), Err(PatternError::Invalid(_))), "{source}");
+        }
+    }
+
     #[test]
     fn a_pattern_is_bounded_in_length_in_size_and_in_backtracking() {
         assert_eq!(Pattern::new(&"a".repeat(SOURCE_BYTES_MAX + 1)), Err(PatternError::TooLong));
-        for source in
-            ["((a{1000}){1000}){1000}", &"(?=a{9000})".repeat(2000), r"(a\g<1>?)", "(.?){9000}", "((?=a).){50}"]
-        {
+        for source in ["((a{1000}){1000}){1000}", &"(?=a{9000})".repeat(2000), "(.?){9000}", "((?=a).){50}"] {
             assert_eq!(Pattern::new(source), Err(PatternError::TooComplex), "{source}");
         }
         for source in ["(", "[z-a]", "[", "\\", &"(".repeat(10_000)] {
@@ -350,8 +410,7 @@ mod tests {
 
     #[test]
     fn a_slow_pattern_that_was_stored_earlier_still_matches() {
-        let stored: Pattern =
-            postcard::from_bytes(&postcard::to_stdvec(&("(?:c?d?e?f?){700}b", None::<&str>)).unwrap()).unwrap();
+        let stored = stored_by_version_1("(?:c?d?e?f?){700}b");
         assert_eq!((stored.matches("b"), stored.cost().steps), (true, STEPS_MAX));
     }
 

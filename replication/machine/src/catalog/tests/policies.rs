@@ -4,7 +4,7 @@ use crate::catalog::fixture::{bind, binding, delete_policy, exchange, policy, qu
 use crate::catalog::*;
 use crate::queue::{Overflow, Settings};
 use crate::routing::ExchangeKind;
-use crate::{QueueId, Table, Value};
+use crate::{QueueId, Table, Value, Version};
 
 fn declare(name: &str, arguments: &[(&str, Value)]) -> Command {
     let arguments = table(arguments);
@@ -93,7 +93,7 @@ fn a_policys_overflow_beats_the_argument_only_on_a_quorum_queue() {
     catalog.given([Command::PutPolicy(policy("p", "", &[("overflow", "reject-publish".into())]))]);
     for (name, expected) in [("classic", Overflow::DropHead), ("quorum", Overflow::Refuse)] {
         catalog.given([declare(name, &[(QUEUE_TYPE, name.into()), ("x-overflow", "drop-head".into())])]);
-        assert_eq!(record(&catalog, name).wanted_settings().overflow, expected);
+        assert_eq!(record(&catalog, name).wanted_settings(Version::V2).overflow, expected);
     }
 }
 
@@ -110,7 +110,7 @@ fn the_revision_moves_only_when_other_settings_are_wanted_and_the_declared_ones_
     for (command, revision, length_max) in script {
         catalog.given([command]);
         let queue = record(&catalog, "q1");
-        assert_eq!((queue.settings_revision, queue.wanted_settings().length_max), (revision, length_max));
+        assert_eq!((queue.settings_revision, queue.wanted_settings(Version::V2).length_max), (revision, length_max));
         assert_eq!(*queue.settings, Settings::default());
     }
 }
@@ -125,7 +125,10 @@ fn a_queue_declared_under_a_policy_wants_it_from_its_first_record() {
     let queues =
         changes.iter().filter_map(|it| if let Change::Put(Record::Queue(queue)) = it { Some(queue) } else { None });
     let wanted = Settings { length_max: Some(1), overflow: Overflow::Refuse, ..Settings::default() };
-    assert_eq!(queues.map(|it| (it.settings_revision, it.wanted_settings())).collect::<Vec<_>>(), [(1, wanted)]);
+    assert_eq!(
+        queues.map(|it| (it.settings_revision, it.wanted_settings(Version::V2))).collect::<Vec<_>>(),
+        [(1, wanted)]
+    );
 }
 
 #[test]
@@ -134,7 +137,7 @@ fn a_quorum_queue_by_default_has_the_delivery_limit_of_one_by_argument() {
     let default = VhostUpdate { default_queue_type: Some(QueueType::Quorum), ..vhost(DEFAULT_VHOST) };
     catalog.given([Command::PutVhost(default), declare("q4", &[("x-dead-letter-exchange", "x".into())])]);
     let queue = record(&catalog, "q4");
-    assert_eq!((queue.settings_revision, queue.wanted_settings().delivery_limit), (1, Some(20)));
+    assert_eq!((queue.settings_revision, queue.wanted_settings(Version::V2).delivery_limit), (1, Some(20)));
 }
 
 #[test]

@@ -4,7 +4,8 @@ use expect_test::expect;
 
 use super::script::{Runner, check, check_with, with_dead_letters};
 use crate::queue::{Deduplication, EnqueueOptions, Kind, Op, Overflow, Retry, RetryAfter, Settings, Settlement};
-use crate::{DeliveryId, MessageId, NodeId};
+use crate::session::{Batch, Entry};
+use crate::{ConsumerId, DeliveryId, MessageId, NodeId, Timestamp, Version};
 
 fn two_at_most(overflow: Overflow) -> Settings {
     Settings { length_max: Some(2), overflow, ..with_dead_letters() }
@@ -188,4 +189,17 @@ fn a_refused_message_is_no_first_copy() {
         publish e:key=l                 => d2 c1 e
     "#]];
     check_with(Settings { length_max: Some(1), overflow: Overflow::Refuse, ..deduplicating(None, Some(9)) }, &script);
+}
+
+#[test]
+fn a_get_in_the_same_entry_as_a_requeue_finds_the_queue_within_its_limit() {
+    let mut runner = Runner::new(Kind::Plain, Settings { length_max: Some(1), ..Settings::default() });
+    for line in ["publish old", "get c1", "publish new"] {
+        runner.play(line);
+    }
+    let ops = vec![Op::Settle(vec![DeliveryId(1)], Settlement::Requeue), Op::Get(ConsumerId(2))];
+    let batches = vec![Batch { origin: runner.origin(1), first: 3, seen: 3, ops }];
+    let entry = Entry { version: Version::LATEST, stamp: Timestamp(0), leader_ops: Vec::new(), batches };
+    runner.apply(entry, std::iter::empty());
+    assert_eq!([runner.play("list ready"), runner.play("list unacked")], ["[]", "[d2 new]"]);
 }

@@ -14,6 +14,7 @@ mod limits;
 mod model;
 mod moves;
 mod order;
+mod quorum;
 mod requeues;
 mod restores;
 mod script;

@@ -140,3 +140,13 @@ fn a_delayed_exchanges_message_can_be_cancelled_until_it_is_due() {
     "#]];
     check_on(Kind::Delay, Settings::default(), &script);
 }
+
+#[test]
+fn only_ready_messages_are_deleted_and_they_leave_no_dead_letter() {
+    check(&expect![[r#"
+        publish a b e          => nothing
+        get c1                 => d1 c1 a, 2 ready for 0
+        delete a e unknown     => found [e]
+        list ready             => [b]
+    "#]]);
+}

@@ -230,6 +230,7 @@ impl Runner {
                 let messages = words.messages().map(|name| self.id(name)).collect();
                 Op::Move { messages, target: QueueId(numbers[0]), replay: false }
             }
+            "delete" => Op::Delete(words.messages().map(|name| self.id(name)).collect()),
             "revoke" => {
                 let wait = |word| (Timestamp(Words(word).option("at").unwrap()), self.id(word));
                 Op::Revoke(words.messages().map(wait).collect())

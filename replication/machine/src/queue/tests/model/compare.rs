@@ -8,7 +8,7 @@ use proptest::test_runner::{Config, RngSeed};
 use super::outbox::OutboxAction;
 use super::{Action, Location, Model, Sender};
 use crate::queue::tests::script::Runner;
-use crate::queue::{Blockage, DeadLetters, Deduplication, Kind, Overflow, Retry, RetryAfter, Settings};
+use crate::queue::{Blockage, DeadLetters, Deduplication, Kind, Overflow, QuorumSettings, Retry, RetryAfter, Settings};
 
 fn any_settings() -> impl Strategy<Value = Settings> {
     let overflow = select(vec![Overflow::DropHead, Overflow::Refuse, Overflow::RefuseAndDeadLetter]);
@@ -17,7 +17,7 @@ fn any_settings() -> impl Strategy<Value = Settings> {
     let retry = option::of(retry.prop_map(|after| Retry { after, min_ms: 3, max_ms: 8, growth_permille: None }));
     let keys = (option::of(0..20_u64), option::of(0..3_u64));
     let keys = option::of(keys.prop_map(|(ttl_ms, keys_max)| Deduplication { ttl_ms, keys_max }));
-    (limits, retry, keys, option::of(0..40_u64), 0..4_u8, option::of(0..3_u32), any::<[bool; 2]>()).prop_map(
+    (limits, retry, keys, option::of(0..40_u64), 0..4_u8, option::of(0..3_u32), any::<[bool; 4]>()).prop_map(
         |(
             (length_max, bytes_max, overflow),
             retry,
@@ -25,7 +25,7 @@ fn any_settings() -> impl Strategy<Value = Settings> {
             ttl,
             priority_max,
             delivery_limit,
-            [single, keeps],
+            [single, keeps, is_quorum, is_delivery_limit_off],
         )| {
             Settings {
                 message_ttl_ms: ttl,
@@ -37,6 +37,7 @@ fn any_settings() -> impl Strategy<Value = Settings> {
                 retry,
                 deduplication,
                 single_active_consumer: single,
+                quorum: is_quorum.then_some(QuorumSettings { is_delivery_limit_off }),
                 dead_letters: Some(DeadLetters { keep_unroutable: keeps, ..DeadLetters::default() }),
                 ..Settings::default()
             }

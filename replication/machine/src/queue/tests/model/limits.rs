@@ -49,7 +49,7 @@ impl Model {
 
     pub(super) fn drop_overflow(&mut self) {
         while self.settings.overflow == Overflow::DropHead && self.exceeds_limits(&self.waiting(), 0, 0) {
-            let heads = [self.ready().first().copied(), self.delayed().first().map(|&(_, id)| id)];
+            let heads = [self.next_ready(), self.delayed().first().map(|&(_, id)| id)];
             self.dead_letter_or_drop(heads.into_iter().flatten().min().unwrap(), Reason::Overflow);
         }
         while self.drops_dead_letters()

@@ -78,6 +78,8 @@ struct ModelMessage {
     size: u64,
     returns: u32,
     is_overtaken: bool,
+    /// If it has been moved to the back: the number of that move, and how many messages there had been by then.
+    moved_back: Option<(u64, usize)>,
     /// The last millisecond in which it is alive.
     good_through: Option<u64>,
     /// With when it was admitted.
@@ -107,6 +109,7 @@ struct Model {
     last_served: usize,
     last_consumer: usize,
     last_delivery: u64,
+    last_move_back: u64,
     /// Each delivery that had no flag, with its consumer.
     unflagged: Vec<(u64, usize)>,
     deliveries: Vec<String>,
@@ -122,6 +125,17 @@ impl Model {
         let mut ready = self.find(|place| place == Location::Ready);
         ready.sort_by_key(|&id| Reverse(self.messages[id].priority));
         ready
+    }
+
+    fn next_ready(&self) -> Option<usize> {
+        let (moved_back, in_order): (Vec<_>, Vec<_>) =
+            self.ready().into_iter().partition(|&id| self.messages[id].moved_back.is_some());
+        let next = in_order.first().copied();
+        let is_due = |&moved: &usize| {
+            let ModelMessage { moved_back, priority, .. } = self.messages[moved];
+            next.is_none_or(|next| next >= moved_back.unwrap().1 && self.messages[next].priority <= priority)
+        };
+        moved_back.into_iter().filter(is_due).min_by_key(|&id| self.messages[id].moved_back).or(next)
     }
 
     /// Each with its delivery, oldest first.
@@ -178,7 +192,7 @@ impl Model {
     }
 
     fn dispatch(&mut self) {
-        while let (Some(taker), Some(&id)) = (self.next_consumer(), self.ready().first()) {
+        while let (Some(taker), Some(id)) = (self.next_consumer(), self.next_ready()) {
             if self.has_expired(id) {
                 break;
             }
@@ -203,6 +217,7 @@ impl Model {
             self.dead_letter_or_drop(id, Reason::Expired);
         } else {
             self.messages[id].place = Location::Ready;
+            self.messages[id].moved_back = None;
         }
     }
 
@@ -217,6 +232,23 @@ impl Model {
             self.messages[id].place = Location::Delayed { until: 1 + last.min(good_through.unwrap_or(last)) };
         } else {
             self.make_ready(id);
+            if self.settings.quorum.is_some() && self.settings.delivery_limit.is_none() && returns > 20 {
+                self.move_back(id);
+            }
+        }
+    }
+
+    fn requeue_for_client(&mut self, id: usize, cause: RetryAfter) {
+        self.requeue_seen(id, cause);
+        if self.settings.quorum.is_some_and(|quorum| quorum.is_delivery_limit_off) {
+            self.move_back(id);
+        }
+    }
+
+    fn move_back(&mut self, id: usize) {
+        if self.messages[id].place == Location::Ready {
+            self.last_move_back += 1;
+            self.messages[id].moved_back = Some((self.last_move_back, self.messages.len()));
         }
     }
 
@@ -234,7 +266,7 @@ impl Model {
     fn try_enqueue(
         &mut self,
         sender: Sender,
-        priority: u8,
+        priority: Option<u8>,
         ttl: Option<u64>,
         due: Option<u64>,
         key: Option<u8>,
@@ -242,7 +274,10 @@ impl Model {
     ) -> bool {
         let id = self.messages.len();
         let ttl = [ttl, self.settings.message_ttl_ms].into_iter().flatten().min();
-        let priority = priority.min(self.settings.priority_max);
+        let priority = match (self.settings.quorum, self.settings.priority_max) {
+            (Some(_), 0) => priority.unwrap_or(4),
+            (_, max) => priority.unwrap_or(0).min(max),
+        };
         let repeat = key.is_some_and(|key| self.is_repeat(key));
         let good_through = ttl.map(|ttl| due.unwrap_or(self.now) + ttl);
         self.messages.push(ModelMessage {
@@ -251,6 +286,7 @@ impl Model {
             size,
             returns: 0,
             is_overtaken: false,
+            moved_back: None,
             good_through,
             key: None,
         });
@@ -287,10 +323,11 @@ impl Model {
                 size,
                 returns: 0,
                 is_overtaken: false,
+                moved_back: None,
                 good_through: None,
                 key: None,
             });
-        } else if self.try_enqueue(sender, 0, None, None, None, size) {
+        } else if self.try_enqueue(sender, None, None, None, None, size) {
             self.last_offer_taken = number;
         }
         let line =
@@ -331,7 +368,7 @@ impl Model {
                     format!("publish m{}:priority={priority},size={size}{}", self.messages.len(), options.concat());
                 (
                     line,
-                    (!self.try_enqueue(Sender::Publisher, priority, ttl, due, key, size))
+                    (!self.try_enqueue(Sender::Publisher, Some(priority), ttl, due, key, size))
                         .then(|| "refused [0]".to_owned()),
                 )
             }
@@ -354,7 +391,7 @@ impl Model {
             }
             Action::Get => {
                 self.last_consumer += 1;
-                let found = self.ready().first().map(|&id| self.deliver(id, self.last_consumer));
+                let found = self.next_ready().map(|id| self.deliver(id, self.last_consumer));
                 (format!("get c{}", self.last_consumer), found.map(|()| self.counts()))
             }
             Action::Settle(verb, nth) => {
@@ -362,8 +399,8 @@ impl Model {
                 match verb {
                     "ack" => self.messages[id].place = Location::Gone,
                     "reject" => self.dead_letter_or_drop(id, Reason::Rejected),
-                    "fail" => self.requeue_seen(id, RetryAfter::Failure),
-                    _ => self.requeue_seen(id, RetryAfter::Requeue),
+                    "fail" => self.requeue_for_client(id, RetryAfter::Failure),
+                    _ => self.requeue_for_client(id, RetryAfter::Requeue),
                 }
                 (format!("{verb} d{delivery}"), None)
             }

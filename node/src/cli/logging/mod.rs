@@ -1,11 +1,14 @@
-//! Sets up logging: the format, and the level for each library.
+//! Sets up logging: the format, the level for each library, and the `rate_limit` on lines of one kind.
 //!
 //! Events quote names that users have chosen. Control characters are escaped here, for all events, so that no name can
 //! forge a line or send a command to a terminal.
 
+mod rate_limit;
+
 use std::fmt::Debug;
 use std::io::{self, IsTerminal, Write};
 
+use tokio_util::task::AbortOnDropHandle;
 use tracing::Subscriber;
 use tracing::field::Field;
 use tracing::level_filters::LevelFilter;
@@ -14,26 +17,36 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::fmt::format::{Writer, debug_fn};
 use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::util::SubscriberInitExt;
+use tracing_subscriber::{Layer, reload};
 
+use self::rate_limit::RateLimit;
 use super::output::printable;
 use crate::config::{LogFormat, LogLevel};
+use crate::http::SetLogLevel;
 
-/// Sends logs to standard error, for the rest of the process's life.
-pub(super) fn start(level: LogLevel, format: LogFormat) {
-    match format {
-        LogFormat::Text => text_logs(level, io::stderr, io::stderr().is_terminal()).init(),
-        LogFormat::Json => json_logs(level, || EscapedJson(io::stderr())).init(),
-    }
+/// Sends logs to standard error, for the rest of the process's life. The task that it returns reports the lines that
+/// were left out.
+pub(super) fn start(level: LogLevel, format: LogFormat) -> (SetLogLevel, AbortOnDropHandle<()>) {
+    let (levels, handle) = reload::Layer::new(filter(level));
+    let rate_limit = RateLimit::default();
+    let lines = match format {
+        LogFormat::Text => text_lines(io::stderr, io::stderr().is_terminal()).boxed(),
+        LogFormat::Json => json_lines(|| EscapedJson(io::stderr())).boxed(),
+    };
+    tracing_subscriber::registry().with(levels).with(rate_limit.clone()).with(lines).init();
+    let set_level = move |level| handle.reload(filter(level)).expect("the subscriber lives as long as the process");
+    (Box::new(set_level), AbortOnDropHandle::new(tokio::spawn(rate_limit.report_forever())))
 }
 
-fn text_logs<W>(level: LogLevel, writer: W, in_colour: bool) -> impl Subscriber + Send + Sync
+fn text_lines<S, W>(writer: W, in_colour: bool) -> impl Layer<S>
 where
-    W: for<'a> MakeWriter<'a> + Send + Sync + 'static,
+    S: Subscriber + for<'a> LookupSpan<'a>,
+    W: for<'a> MakeWriter<'a> + 'static,
 {
     let fields = debug_fn(write_field).delimited(" ");
-    let lines = tracing_subscriber::fmt::layer().with_writer(writer).with_ansi(in_colour).fmt_fields(fields);
-    tracing_subscriber::registry().with(filter(level)).with(lines)
+    tracing_subscriber::fmt::layer().with_writer(writer).with_ansi(in_colour).fmt_fields(fields)
 }
 
 fn write_field(writer: &mut Writer<'_>, field: &Field, value: &dyn Debug) -> std::fmt::Result {
@@ -43,12 +56,12 @@ fn write_field(writer: &mut Writer<'_>, field: &Field, value: &dyn Debug) -> std
     writer.write_str(&printable(&format!("{value:?}")))
 }
 
-fn json_logs<W>(level: LogLevel, writer: W) -> impl Subscriber + Send + Sync
+fn json_lines<S, W>(writer: W) -> impl Layer<S>
 where
-    W: for<'a> MakeWriter<'a> + Send + Sync + 'static,
+    S: Subscriber + for<'a> LookupSpan<'a>,
+    W: for<'a> MakeWriter<'a> + 'static,
 {
-    let lines = tracing_subscriber::fmt::layer().with_writer(writer).json().flatten_event(true).with_span_list(false);
-    tracing_subscriber::registry().with(filter(level)).with(lines)
+    tracing_subscriber::fmt::layer().with_writer(writer).json().flatten_event(true).with_span_list(false)
 }
 
 /// Escapes the control characters that JSON leaves as they are. Each write must be one whole line.
@@ -83,6 +96,7 @@ fn filter(level: LogLevel) -> Targets {
 #[cfg(test)]
 mod tests {
     use tracing::Level;
+    use tracing_subscriber::registry;
 
     use super::*;
 
@@ -94,8 +108,8 @@ mod tests {
         let path = file.path().to_owned();
         let append = move || std::fs::File::options().append(true).open(&path).unwrap();
         let log = || tracing::error!(shown = %HOSTILE, quoted = HOSTILE, "queue '{HOSTILE}'");
-        tracing::subscriber::with_default(text_logs(LogLevel::Info, append.clone(), false), log);
-        tracing::subscriber::with_default(json_logs(LogLevel::Info, move || EscapedJson(append())), log);
+        tracing::subscriber::with_default(registry().with(text_lines(append.clone(), false)), log);
+        tracing::subscriber::with_default(registry().with(json_lines(move || EscapedJson(append()))), log);
 
         let written = std::fs::read_to_string(file.path()).unwrap();
         assert!(!written.contains(['\u{1b}', '\u{9b}', '\u{202e}']), "{written:?}");
