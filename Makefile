@@ -10,11 +10,11 @@ RELEASE = 423ef0d
 RELEASE_DIR = $(abspath $(TARGET))/release-$(RELEASE)
 RELEASED_WARREN = $(RELEASE_DIR)/$(PROFILE:dev=debug)/warren
 
-.PHONY: help fmt lint check bless cluster-test upgrade-test sim faults soak interop fuzz ui-lint ui-test
+.PHONY: help fmt lint check bless cluster-test upgrade-test sim faults soak interop api-comparison fuzz ui-lint ui-test
 .PHONY: static package package-test deb deb-test compose-test deploy-test bench bench-time demo
 
 help: ## List these chores
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
 
 fmt: ## Format the code
 	cargo fmt --all
@@ -65,6 +65,10 @@ soak: ## See that memory, files, threads and disk stay flat under a mixed load; 
 interop: ## Run other languages' clients against three nodes; cluster-tests/interop/run says what to install
 	cargo build --locked --workspace --bin warren
 	cluster-tests/interop/run $(TARGET)/debug/warren $(CLIENTS)
+
+api-comparison: ## List what differs from RabbitMQ's management API and is not in the manual; needs micromamba and pika
+	cargo build --locked --workspace --bin warren
+	cluster-tests/api-comparison/run $(TARGET)/debug/warren $(TARGET)/tmp/rabbitmq
 
 ui-lint: ## Lint and type-check the console; docs/internals/testing.md says what to install
 	cluster-tests/ui/lint
