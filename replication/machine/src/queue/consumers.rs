@@ -121,14 +121,16 @@ impl Consumers {
     /// Counts a delivery against a consumer's prefetch and credit, and ends its turn.
     pub(super) fn serve(&mut self, key: Key, size: u32) -> Subscription {
         let consumer = self.all.get_mut(key).expect("the consumer exists");
-        if let Some(rank) = consumer.available_rank.take() {
-            self.available.remove(rank);
-        }
+        let ended_turn = consumer.available_rank.take();
         consumer.held += 1;
         consumer.credit_used += cost(size.into());
         let subscription = consumer.subscription;
         self.last_served = Some(key);
+        // The next turn is added first. Otherwise a lone consumer would free and allocate a chunk with each delivery.
         self.update(key, |_| {});
+        if let Some(rank) = ended_turn {
+            self.available.remove(rank);
+        }
         subscription
     }
 }

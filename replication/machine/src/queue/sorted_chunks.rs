@@ -21,8 +21,8 @@ pub(super) trait Keyed: Copy {
 
 /// Items sorted by their keys, which are unique.
 ///
-/// Chunks are copied on write, so the clone for a checkpoint is quick even with millions of items. A chunk has little
-/// spare capacity, and is never empty.
+/// Chunks are copied on write, so the clone for a checkpoint is quick even with millions of items. A chunk is never
+/// empty. It has little spare capacity, unless it is the last of several.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct SortedChunks<T: Keyed> {
     chunks: VecDeque<Chunk<T>>,
@@ -110,10 +110,12 @@ impl<T: Keyed> SortedChunks<T> {
         let (index, at) = self.place_of(&item.key());
         self.last_changed.0 = index;
         // An item past a full last chunk starts a new one. Splitting would leave every chunk half empty when items come
-        // in order.
+        // in order, and so the new chunk is likely to fill.
         let overflows_last = at == CHUNK_ITEMS_MAX && index + 1 == self.chunks.len();
         let Some(chunk) = self.chunks.get_mut(index).filter(|_| !overflows_last) else {
-            return self.chunks.push_back(Chunk { first: item.key(), items: Arc::new([item].into()) });
+            let mut items = VecDeque::with_capacity(if overflows_last { CHUNK_ITEMS_MAX } else { 1 });
+            items.push_back(item);
+            return self.chunks.push_back(Chunk { first: item.key(), items: Arc::new(items) });
         };
         if at == 0 {
             chunk.first = item.key();
