@@ -52,13 +52,14 @@ impl Router<'_> {
 }
 
 impl Broker {
-    /// Publishes a message of the broker's own, unless its queue or the node has no room for it. Returns whether it
-    /// did. The caller decides whether an alarm stands in the way.
+    /// Publishes a message of the broker's own, unless a client's would have to wait. Returns whether it did.
     pub(super) fn publish_without_waiting(&self, queue: &QueueRecord, message: &Message) -> bool {
+        self.alarm().is_none() && self.cluster().queue(queue).has_room() && self.publish_if_it_fits(queue, message)
+    }
+
+    /// Like [`Self::publish_without_waiting`], but ignores alarms and back-pressure. It is for rare messages only.
+    pub(super) fn publish_if_it_fits(&self, queue: &QueueRecord, message: &Message) -> bool {
         let queue = self.cluster().queue(queue);
-        if !queue.has_room() {
-            return false;
-        }
         let Some(reservation) = queue.try_reserve(copy_bytes(message)) else { return false };
         // Nobody waits for the confirm, so it goes to a mailbox whose receiver is gone.
         let (closed_mailbox, _) = mpsc::unbounded_channel();

@@ -98,8 +98,7 @@ impl Router<'_> {
         for &id in RoutableMessage::open(&copy)?.route(&mut Routes::default(), vhost, TRACE_EXCHANGE) {
             let Some(queue) = self.catalog.queue_by_id(id) else { continue };
             let is_tap = queue.name.starts_with(TAP_PREFIX);
-            let is_wanted = is_tap || vhost.record().tracing;
-            if is_wanted && (broker.alarm().is_some() || !broker.publish_without_waiting(queue, &copy)) {
+            if (is_tap || vhost.record().tracing) && !broker.publish_without_waiting(queue, &copy) {
                 broker.observer().traces_dropped().inc();
             }
         }

@@ -114,9 +114,8 @@ impl Broker {
 
     fn publish_event(&self, catalog: &Catalog, user: &str, event: BrokerEvent) -> Result<(), Error> {
         let Some(vhost) = listening_vhost(catalog) else { return Ok(()) };
-        if self.alarm().is_some() && !event.key.starts_with("alarm.") {
-            return Ok(());
-        }
+        let publish =
+            if event.key.starts_with("alarm.") { Self::publish_if_it_fits } else { Self::publish_without_waiting };
         let now = self.cluster.now().0;
         let event = event.with("user_who_performed_action", user).with("timestamp_in_ms", now.cast_signed());
         let properties = Table::from([
@@ -137,8 +136,12 @@ impl Broker {
             _ => None,
         });
         for queue in queues.unique_by(|queue| queue.id) {
-            if !self.publish_without_waiting(queue, &message) {
-                tracing::warn!(key = event.key, queue = queue.name, "an event is dropped, as its queue has no room");
+            if !publish(self, queue, &message) {
+                tracing::warn!(
+                    key = event.key,
+                    queue = queue.name,
+                    "an event is dropped, for an alarm or for want of room"
+                );
             }
         }
         Ok(())
