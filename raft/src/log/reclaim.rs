@@ -281,7 +281,8 @@ fn batches(group: &GroupIndex, span: &Span) -> Vec<Vec<StoredBlock>> {
 }
 
 /// Chooses the segments to evacuate: the emptiest, until the rest are within bounds or one round has enough to copy.
-/// While the disk is low, each older segment that is a quarter dead is worth one copy too.
+/// While the disk is low, each older segment that is a quarter dead is worth one copy too, and so is any segment
+/// that is mostly dead. Acks fill such segments, and would otherwise use up the room that is kept for them.
 fn victims(mut sealed: Vec<(u32, u64)>, segment_bytes: u64, low_disk_since: Option<u32>) -> Vec<u32> {
     sealed.sort_by_key(|&(_, live)| live);
     let allowed = 2 * sealed.iter().map(|&(_, live)| live.min(segment_bytes)).sum::<u64>() / segment_bytes;
@@ -290,10 +291,24 @@ fn victims(mut sealed: Vec<(u32, u64)>, segment_bytes: u64, low_disk_since: Opti
     let mut copied = 0;
     for (rank, (segment, live)) in (0..).zip(sealed) {
         let affordable = copied + live <= segment_bytes / 4 * 3;
-        if affordable && ((rank < excess && live <= segment_bytes / 2) || Some(segment) < low_disk_since) {
+        let is_excess = rank < excess && live <= segment_bytes / 2;
+        let relieves_low_disk = low_disk_since.is_some_and(|since| segment < since || live <= segment_bytes / 4);
+        if affordable && (is_excess || relieves_low_disk) {
             victims.push(segment);
             copied += live;
         }
     }
     victims
+}
+
+#[cfg(test)]
+mod tests {
+    use super::victims;
+
+    #[test]
+    fn a_low_disk_has_mostly_dead_segments_evacuated_however_new_they_are() {
+        let sealed = vec![(1, 100), (2, 100), (3, 100), (4, 100), (5, 60), (6, 2), (7, 1)];
+        assert!(victims(sealed.clone(), 100, None).is_empty());
+        assert_eq!(victims(sealed, 100, Some(5)), [7, 6]);
+    }
 }
