@@ -3,9 +3,11 @@
 use std::ops::Range;
 
 use futures_util::{StreamExt, future};
+use lapin::message::Delivery;
 use lapin::options::{
     BasicAckOptions, BasicConsumeOptions, BasicGetOptions, BasicPublishOptions, BasicQosOptions, BasicRejectOptions,
-    ConfirmSelectOptions, ExchangeDeclareOptions, QueueBindOptions, QueueDeclareOptions, QueueDeleteOptions,
+    ConfirmSelectOptions, ExchangeDeclareOptions, ExchangeDeleteOptions, QueueBindOptions, QueueDeclareOptions,
+    QueueDeleteOptions,
 };
 use lapin::types::{AMQPValue, FieldTable};
 use lapin::{
@@ -105,6 +107,12 @@ impl Client {
         expect("queue.delete-ok", self.channel.queue_delete(queue.into(), QueueDeleteOptions::default())).await;
     }
 
+    /// Deletes an exchange, if it exists.
+    pub async fn delete_exchange(&self, exchange: &str) {
+        expect("exchange.delete-ok", self.channel.exchange_delete(exchange.into(), ExchangeDeleteOptions::default()))
+            .await;
+    }
+
     /// Binds a queue to an exchange.
     pub async fn bind(&self, queue: &str, exchange: &str, key: &str) {
         let options = QueueBindOptions::default();
@@ -160,6 +168,13 @@ impl Client {
         Ok(in_time("an answer to basic.get", fetched).await?.is_some())
     }
 
+    /// Gets the next message of a queue, unacknowledged.
+    pub async fn get(&self, queue: &str) -> Option<Received> {
+        let fetched =
+            expect("an answer to basic.get", self.channel.basic_get(queue.into(), BasicGetOptions::default()));
+        fetched.await.map(|message| Received::checked(message.delivery))
+    }
+
     /// Starts a consumer that may hold `prefetch` unacknowledged deliveries.
     pub async fn consume(&self, queue: &str, prefetch: u16) -> Inbox {
         expect("basic.consume-ok", self.try_consume(queue, prefetch)).await
@@ -212,13 +227,7 @@ pub struct Inbox(Consumer);
 impl Inbox {
     /// The next delivery, however long it takes, or `None` if the consumer has been cancelled or disconnected.
     pub async fn next(&mut self) -> Option<Received> {
-        let delivery = self.0.next().await?.ok()?;
-        let (words, rest) = delivery.data.as_chunks();
-        let intact = !words.is_empty() && rest.is_empty() && words.iter().all(|word| *word == words[0]);
-        assert!(intact, "a body of {} bytes is corrupt", delivery.data.len());
-        let number = u64::from_be_bytes(words[0]);
-        let redelivered = delivery.redelivered;
-        Some(Received { number, redelivered, acker: delivery.acker })
+        self.0.next().await?.ok().map(Received::checked)
     }
 
     /// The next delivery, unacknowledged. Fails the test if none comes.
@@ -254,6 +263,13 @@ pub struct Received {
 }
 
 impl Received {
+    fn checked(delivery: Delivery) -> Self {
+        let (words, rest) = delivery.data.as_chunks();
+        let intact = !words.is_empty() && rest.is_empty() && words.iter().all(|word| *word == words[0]);
+        assert!(intact, "a body of {} bytes is corrupt", delivery.data.len());
+        Self { number: u64::from_be_bytes(words[0]), redelivered: delivery.redelivered, acker: delivery.acker }
+    }
+
     /// Acknowledges the delivery.
     pub async fn ack(&self) -> lapin::Result<()> {
         self.acker.ack(BasicAckOptions::default()).await.map(drop)

@@ -1,5 +1,6 @@
 //! The process itself: how it is asked to stop, what a panic does to it, and its limits.
 
+use std::num::NonZero;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::time::Duration;
@@ -28,6 +29,27 @@ pub(crate) fn abort_on_panic() {
             process::abort();
         }
     }));
+}
+
+/// How many cores this process may use.
+pub(crate) fn cores() -> usize {
+    thread::available_parallelism().map_or(1, NonZero::get)
+}
+
+/// A node leaves one core to the log's writer, the pings and the kernel. With two cores, a message then stays on one
+/// thread instead of waking a second at each step.
+pub(crate) fn default_threads() -> usize {
+    (cores() - 1).max(1)
+}
+
+/// Runs a command on a new runtime with this many threads.
+pub(crate) fn block_on(threads: usize, command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    let runtime = runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
+    let runtime = runtime.context("cannot start threads")?;
+    let result = runtime.block_on(command);
+    // Dropping the runtime would wait for blocking calls, such as a name look-up or a write to a failed disk.
+    runtime.shutdown_background();
+    result
 }
 
 /// Every client takes a file descriptor, and the usual soft limit is only 1024.

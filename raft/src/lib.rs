@@ -59,7 +59,7 @@ pub use fs::names::REMOVED_FILE;
 pub use fs::{Disk, FORMAT_VERSION, File, FileSystem, StorageError};
 pub use group::{
     AppliedFuture, BodyReader, Group, GroupOwner, IdleReplica, LeaderWatch, Machine, MachineImage, MemberProgress,
-    Proposer, TargetMembers,
+    Proposer, ReadLease, TargetMembers,
 };
 pub use ids::{GroupId, NodeId, ReplicaId};
 pub use log::{Block, LATENCY_BUCKETS, LiveBodies};

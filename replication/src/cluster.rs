@@ -179,6 +179,18 @@ impl Cluster {
         }
     }
 
+    /// Whether this node has submitted changes to the catalog that are yet to be answered.
+    pub fn has_pending_changes(&self) -> bool {
+        self.catalog.session().has_pending()
+    }
+
+    /// Waits until no node can route by an older catalog than this node has now. It writes nothing, and asks nobody
+    /// unless the catalog has changed since the last call.
+    pub async fn await_catalog_everywhere(&self) -> Result<(), Unavailable> {
+        let applied = self.context.node.await_applied_everywhere(self.catalog.index());
+        with_quorum_timeout(applied).await.map_err(|_| self.catalog.session().unavailable())
+    }
+
     /// The queues under this node's lead that end by themselves, because they expire or lose their last consumer.
     pub fn ended_queues(&self) -> broadcast::Receiver<Arc<QueueRecord>> {
         self.replicas.services.ended_queues.subscribe()

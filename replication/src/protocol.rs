@@ -6,8 +6,9 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use warren_machine::queue::RequeueCount;
+use warren_machine::queue::{Counts, LookaheadStatus, RequeueCount};
 use warren_machine::session::{Batch, Progress};
+use warren_machine::version::{NewVariant, Since};
 use warren_machine::{Boot, ConsumerId, DeliveryId, Version};
 use warren_raft::{NodeId, PeerMessage};
 
@@ -43,6 +44,15 @@ pub(crate) enum ToLeader<Op> {
     Submit { round: Round, batch: Batch<Op> },
     /// Asks the leader to propose the operations that it holds back. Like any message, it also loads the replica.
     Nudge,
+    /// Asks for `Counts` without an entry. The session has no operation pending.
+    Count(#[serde(with = "NewVariant::<2>")] QueryId),
+}
+
+/// Identifies one `Count` of one boot of a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct QueryId {
+    pub(crate) boot: Boot,
+    pub(crate) number: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -59,6 +69,8 @@ pub(crate) enum ToSession<Outcome> {
         after: DeliveryId,
         listed: Vec<Listed>,
     },
+    /// Answers a `Count`. With `None`, the session must submit an operation instead.
+    Counts(#[serde(with = "NewVariant::<2>")] QueryId, Option<Counts>),
 }
 
 /// How far a state machine has got with one session's operations, and which of its consumers it has ended.
@@ -68,6 +80,8 @@ pub(crate) struct Report<Outcome> {
     pub(crate) evicted_below: u64,
     /// Consumers that have timed out, with their limits in milliseconds.
     pub(crate) timed_out: BTreeMap<ConsumerId, u64>,
+    #[serde(with = "Since::<2>")]
+    pub(crate) lookahead: LookaheadStatus,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -1,4 +1,4 @@
-//! Draws the results as pairs of bars. Each pair has a scale of its own, which starts at zero.
+//! Draws the results as groups of three bars. Each group has a scale of its own, which starts at zero.
 //!
 //! An image cannot know the theme of its page, so the chart has no background, and each colour has a contrast of at
 //! least 4 against both white and near-black. No text comes from outside this program, so none is escaped.
@@ -10,15 +10,19 @@ use super::{Row, rabbitmq};
 
 const BLUE: &str = "#2a7ae0";
 const GREY: &str = "#747c87";
+const BROWN: &str = "#a8702a";
 
-const WIDTH: u32 = 820;
+const WIDTH: u32 = 880;
 const BARS_LEFT: f64 = 270.0;
 const BAR_LENGTH_MAX: f64 = 380.0;
 const BAR_HEIGHT: u32 = 14;
-const ROW_HEIGHT: u32 = 46;
+const ROW_HEIGHT: u32 = 63;
 
-const SECTIONS: [(Unit, &str); 2] =
-    [(Unit::PerSecond, "Messages delivered (longer is better)"), (Unit::Milliseconds, "Latency (shorter is better)")];
+const SECTIONS: [(Unit, &str); 3] = [
+    (Unit::MessagesPerSecond, "Messages delivered, many at a time (longer is better)"),
+    (Unit::StepsPerSecond, "Steps of one client, one at a time (longer is better)"),
+    (Unit::Milliseconds, "Latency (shorter is better)"),
+];
 
 pub(super) fn draw(rows: &[Row]) -> String {
     let mut chart = Chart::default();
@@ -50,6 +54,7 @@ impl Chart {
         self.text(0.0, 16, "", "Three nodes, 1 KB messages");
         self.bar((BARS_LEFT, 4), BAR_HEIGHT.into(), BLUE, "Warren");
         self.bar((BARS_LEFT + 100.0, 4), BAR_HEIGHT.into(), GREY, &format!("{}, quorum queues", rabbitmq::NAME));
+        self.bar((BARS_LEFT + 360.0, 4), BAR_HEIGHT.into(), BROWN, "Classic queues, with one copy");
         self.top += 28;
     }
 
@@ -63,13 +68,17 @@ impl Chart {
 
     fn row(&mut self, row: &Row) {
         self.text(0.0, 20, "", row.metric.label);
-        for (down, value, colour) in [(0, row.warren, BLUE), (BAR_HEIGHT + 3, row.rabbitmq, GREY)] {
-            let length = (BAR_LENGTH_MAX * value / row.warren.max(row.rabbitmq)).max(1.0);
+        let longest = row.warren.max(row.quorum).max(row.classic);
+        let [over_quorum, over_classic] = row.advantages().map(Some);
+        let bars = [(row.warren, BLUE, None), (row.quorum, GREY, over_quorum), (row.classic, BROWN, over_classic)];
+        for (down, (value, colour, advantage)) in (0..).map(|bar| bar * (BAR_HEIGHT + 3)).zip(bars) {
+            let length = (BAR_LENGTH_MAX * value / longest).max(1.0);
             self.bar((BARS_LEFT, down), length, colour, &row.metric.unit.show(value));
+            if let Some(advantage) = advantage {
+                let style = format!("text-anchor='end' font-weight='bold' fill='{colour}'");
+                self.text(WIDTH.into(), down + BAR_HEIGHT - 2, &style, &format!("{advantage:.1}×"));
+            }
         }
-        let colour = if row.advantage() >= 1.0 { BLUE } else { GREY };
-        let style = format!("text-anchor='end' font-size='18' font-weight='bold' fill='{colour}'");
-        self.text(WIDTH.into(), 22, &style, &format!("{:.1}×", row.advantage()));
         self.top += ROW_HEIGHT;
     }
 

@@ -1,23 +1,24 @@
-//! Puts three Warren nodes and then three RabbitMQ nodes under the same loads of `warren bench`, on loopback. `make
-//! bench` runs it.
+//! Puts three Warren nodes and then three RabbitMQ nodes under the same loads, on loopback. `make bench` runs it.
 //!
-//! `loads` says what is measured, and `rabbitmq` starts the other broker. The results are printed as a table, and
+//! `loads` says what is measured, with `warren bench` or in `steps`, and `rabbitmq` starts the other broker. The results are printed as a table, and
 //! `chart` draws them.
 
 mod chart;
 mod loads;
 mod rabbitmq;
+mod steps;
 
 use std::fs;
 use std::path::PathBuf;
 use std::process::{ExitCode, Stdio};
+use std::time::Duration;
 
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
-use serde_json::Value;
+use serde_json::{Value, json};
 use warren_cluster_tests::{Cluster, Ports, address, warren};
 
-use self::loads::{LOADS, Load, Metric};
+use self::loads::{LOADS, Load, LoadClient, Metric};
 use self::rabbitmq::RabbitMq;
 
 const NODES: u16 = 3;
@@ -33,7 +34,7 @@ struct Options {
     #[arg(long, default_value_t = 10.0)]
     duration: f64,
 
-    /// How many seconds to run before that
+    /// How many seconds `warren bench` runs before that
     #[arg(long, default_value_t = 3.0)]
     warmup: f64,
 
@@ -60,17 +61,18 @@ impl Options {
     }
 }
 
-/// One metric, for both brokers.
+/// One metric, for Warren and for both of RabbitMQ's types of queue.
 struct Row {
     metric: &'static Metric,
     warren: f64,
-    rabbitmq: f64,
+    quorum: f64,
+    classic: f64,
 }
 
 impl Row {
-    /// How many times better Warren does.
-    fn advantage(&self) -> f64 {
-        self.metric.unit.advantage(self.warren, self.rabbitmq)
+    /// How many times better Warren does than quorum queues, and than classic ones.
+    fn advantages(&self) -> [f64; 2] {
+        [self.quorum, self.classic].map(|theirs| self.metric.unit.advantage(self.warren, theirs))
     }
 }
 
@@ -84,9 +86,16 @@ async fn main() -> ExitCode {
         _ = tokio::signal::ctrl_c() => return ExitCode::FAILURE,
         rows = compare(&options) => rows,
     };
-    println!("| Load | Warren | {} | Warren's advantage |\n| --- | --- | --- | --- |", rabbitmq::NAME);
-    for row @ Row { metric: Metric { label, unit, .. }, warren, rabbitmq } in &rows {
-        println!("| {label} | {} | {} | {:.1}× |", unit.show(*warren), unit.show(*rabbitmq), row.advantage());
+    println!(
+        "| Load | Warren | Quorum queues | Classic queues | Warren's advantage |\n| --- | --- | --- | --- | --- |"
+    );
+    for row in &rows {
+        let [warren, quorum, classic] = [row.warren, row.quorum, row.classic].map(|value| row.metric.unit.show(value));
+        let [over_quorum, over_classic] = row.advantages();
+        println!(
+            "| {} | {warren} | {quorum} | {classic} | {over_quorum:.1}× and {over_classic:.1}× |",
+            row.metric.label
+        );
     }
     fs::write(&options.chart, chart::draw(&rows)).expect("the chart can be written");
     eprintln!("The chart is in {}", options.chart.display());
@@ -95,22 +104,35 @@ async fn main() -> ExitCode {
 
 async fn compare(options: &Options) -> Vec<Row> {
     let cluster = Cluster::of(NODES).await;
-    let of_warren = measure(concat!("Warren ", env!("CARGO_PKG_VERSION")), &cluster.ports, options).await;
+    let of_warren = measure(concat!("Warren ", env!("CARGO_PKG_VERSION")), "quorum", &cluster.ports, options).await;
     drop(cluster);
     let cluster = RabbitMq::start(&options.rabbitmq).await;
-    let of_rabbitmq = measure(rabbitmq::NAME, &cluster.ports, options).await;
-    let metrics = options.loads().flat_map(|load| load.metrics).zip(of_warren).zip(of_rabbitmq);
-    metrics.map(|((metric, warren), rabbitmq)| Row { metric, warren, rabbitmq }).collect()
+    let of_quorum = measure(rabbitmq::NAME, "quorum", &cluster.ports, options).await;
+    let of_classic = measure(rabbitmq::NAME, "classic", &cluster.ports, options).await;
+    let metrics = options.loads().flat_map(|load| load.metrics).enumerate();
+    metrics
+        .map(|(at, metric)| Row { metric, warren: of_warren[at], quorum: of_quorum[at], classic: of_classic[at] })
+        .collect()
 }
 
 /// The median of each metric of each load, in order.
-async fn measure(broker: &str, ports: &Ports, options: &Options) -> Vec<f64> {
+async fn measure(broker: &str, queue_type: &str, ports: &Ports, options: &Options) -> Vec<f64> {
+    let url = |node| format!("amqp://{}", address(ports.amqp(node)));
     let mut medians = Vec::new();
     for load in options.loads() {
         let mut reports = Vec::new();
         for _ in 0..options.runs {
-            let report = bench(load, ports, options).await;
-            assert_eq!(report["broker"], broker);
+            let report = match load.client {
+                LoadClient::Bench { nodes, flags } => {
+                    let report = bench(flags, queue_type, (0..nodes).map(url), options).await;
+                    assert_eq!(report["broker"], broker);
+                    report
+                }
+                LoadClient::Steps(step) => {
+                    let rate = step.rate(&url(0), queue_type, Duration::from_secs_f64(options.duration)).await;
+                    json!({ "broker": broker, "queue_type": queue_type, "load": load.name, "steps_per_second": rate })
+                }
+            };
             eprintln!("{report}");
             reports.push(report);
         }
@@ -124,16 +146,16 @@ async fn measure(broker: &str, ports: &Ports, options: &Options) -> Vec<f64> {
 }
 
 /// One run, which must pass its audit.
-async fn bench(load: &Load, ports: &Ports, options: &Options) -> Value {
+async fn bench(flags: &str, queue_type: &str, urls: impl Iterator<Item = String>, options: &Options) -> Value {
     let mut command = tokio::process::Command::from(warren());
     command
-        .args(["bench", "--quiet", "--formatter", "json"])
+        .args(["bench", "--quiet", "--formatter", "json", "--queue-type", queue_type])
         .args(["--warmup", &options.warmup.to_string(), "--duration", &options.duration.to_string()])
-        .args(load.flags.split(' '))
-        .args((0..load.nodes).map(|node| format!("amqp://{}", address(ports.amqp(node)))));
+        .args(flags.split(' '))
+        .args(urls);
     let child = command.stdout(Stdio::piped()).kill_on_drop(true).spawn().expect("warren starts");
     let output = child.wait_with_output().await.expect("a child can be waited for");
-    assert!(output.status.success(), "`warren bench {}` ended with {}", load.flags, output.status);
+    assert!(output.status.success(), "`warren bench {flags}` ended with {}", output.status);
     serde_json::from_slice(&output.stdout).expect("a report")
 }
 

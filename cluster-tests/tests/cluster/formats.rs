@@ -13,6 +13,7 @@ use lapin::{BasicProperties, ExchangeKind};
 use tempfile::TempDir;
 use warren_cluster_tests::{
     Client, Cluster, Node, Ports, all, definitions, eventually, expect_definitions, table, text, warren, with_header,
+    with_ttl,
 };
 use warren_raft::FORMAT_VERSION;
 
@@ -40,10 +41,11 @@ async fn checkpoint(node: &mut Node) {
     let client = node.client().await;
     for (group, queue) in ["", "orders", "features"].into_iter().enumerate() {
         for _ in 0..100 {
-            if queue.is_empty() {
-                client.bind("orders", "amq.topic", "order.#").await;
-            } else {
-                client.depth(queue).await;
+            // Each of these takes an entry, and leaves nothing behind.
+            match queue {
+                "" => client.delete_exchange("absent").await,
+                "orders" => publish(&client, "", queue, "expired", with_ttl(0)).await,
+                _ => publish(&client, "", queue, "a repeat", keyed(1, "a")).await,
             }
         }
         node.process().await_output(&format!("took a checkpoint group={group}")).await;

@@ -28,6 +28,7 @@ mod late_acks;
 mod local;
 mod message_permissions;
 mod monitoring;
+mod one_step;
 mod policies;
 mod queue_lifecycle;
 mod queue_recovery;

@@ -145,8 +145,8 @@ impl Client {
 
     /// Changes the catalog.
     ///
-    /// A command goes through the log even if this node finds it in effect already. Another client's equal command may
-    /// have got this far and no further, and the answer promises that every node routes by it.
+    /// A declaration or a binding that is in effect already writes nothing. Its answer still promises that every node
+    /// routes by it, and another client's equal command may have got only as far as this node.
     pub(super) async fn change(&self, command: Command) -> Result<Done, Error> {
         let mut checked = None;
         loop {
@@ -154,6 +154,10 @@ impl Client {
             let events = events_of(&command, &self.cluster().last_known_catalog());
             let outcome = match preview {
                 Some(refused @ Err(_)) => refused,
+                Some(Ok(done)) if self.may_skip_log(&command) => {
+                    self.cluster().await_catalog_everywhere().await?;
+                    Ok(done)
+                }
                 _ => self.cluster().change(command.clone()).await?,
             };
             match outcome {
@@ -167,6 +171,17 @@ impl Client {
                 Err(refusal) => checked = self.fail_or_retry(refusal, checked).await?,
             }
         }
+    }
+
+    /// Whether a command that this node finds in effect is not about to be undone by an earlier one.
+    fn may_skip_log(&self, command: &Command) -> bool {
+        let is_repeatable = match command {
+            // A client that has just reconnected may be about to lose the exchange with its earlier exclusive queue.
+            Command::DeclareExchange(exchange) => !exchange.auto_delete,
+            Command::DeclareQueue(_) | Command::Bind { .. } => true,
+            _ => false,
+        };
+        is_repeatable && !self.cluster().has_pending_changes()
     }
 
     /// Turns a refusal into an error, unless it is for an exclusive queue whose owner may be gone. In that case it

@@ -237,6 +237,7 @@ impl Error {
             QueueError::Refused(Refusal::Full) => Self::PartialCommit,
             QueueError::Refused(Refusal::Stale) => Self::StaleCommit(queue.to_string()),
             QueueError::Refused(Refusal::InUse) => Self::InUse(queue),
+            QueueError::Refused(Refusal::TryAgain) => unreachable!("a queue's handle tries again by itself"),
             QueueError::Unavailable(unavailable) => Self::Unavailable(unavailable),
         }
     }

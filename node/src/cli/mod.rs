@@ -27,7 +27,6 @@ mod serve;
 use std::env;
 use std::process::ExitCode;
 
-use anyhow::Context;
 use clap::Parser;
 
 use self::exit::Exit;
@@ -86,28 +85,28 @@ pub fn run() -> ExitCode {
 }
 
 fn execute(command: Command) -> anyhow::Result<()> {
-    let runtime = tokio::runtime::Runtime::new().context("cannot start threads")?;
-    let result = match command {
-        Command::Serve(arguments) => runtime.block_on(serve::run(*arguments)),
-        Command::Check(arguments) => runtime.block_on(check::run(arguments)),
-        Command::Recover(arguments) => runtime.block_on(recover::run(arguments)),
-        Command::Local(arguments) => runtime.block_on(local::run(arguments)),
+    match command {
+        Command::Serve(arguments) => serve::run(*arguments),
+        Command::Check(arguments) => block_on(check::run(arguments)),
+        Command::Recover(arguments) => block_on(recover::run(arguments)),
+        Command::Local(arguments) => block_on(local::run(arguments)),
         Command::Secret(arguments) => secret::run(arguments),
-        Command::Ctl(arguments) => runtime.block_on(ctl::run(*arguments)),
-        Command::Cluster(arguments) => runtime.block_on(cluster::run(*arguments)),
-        Command::Queue(arguments) => runtime.block_on(cluster::queue::run(*arguments)),
-        Command::Publish(arguments) => runtime.block_on(messages::publish::run(*arguments)),
-        Command::Consume(arguments) => runtime.block_on(messages::consume::run(arguments)),
-        Command::Trace(arguments) => runtime.block_on(messages::trace::run(arguments)),
-        Command::Bench(arguments) => runtime.block_on(bench::run(*arguments)),
-        Command::Health(arguments) => runtime.block_on(health::run(arguments)),
+        Command::Ctl(arguments) => block_on(ctl::run(*arguments)),
+        Command::Cluster(arguments) => block_on(cluster::run(*arguments)),
+        Command::Queue(arguments) => block_on(cluster::queue::run(*arguments)),
+        Command::Publish(arguments) => block_on(messages::publish::run(*arguments)),
+        Command::Consume(arguments) => block_on(messages::consume::run(arguments)),
+        Command::Trace(arguments) => block_on(messages::trace::run(arguments)),
+        Command::Bench(arguments) => block_on(bench::run(*arguments)),
+        Command::Health(arguments) => block_on(health::run(arguments)),
         Command::Plugins(arguments) => plugins::run(arguments),
         Command::Completions(arguments) => completions::run(&arguments),
         Command::Manual(arguments) => manual::run(&arguments),
-    };
-    // Dropping the runtime would wait for blocking calls, such as a name look-up or a write to a failed disk.
-    runtime.shutdown_background();
-    result
+    }
+}
+
+fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    process::block_on(process::cores(), command)
 }
 
 #[cfg(test)]

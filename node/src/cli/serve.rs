@@ -33,7 +33,7 @@ pub(super) struct Arguments {
     supervised: bool,
 }
 
-pub(super) async fn run(arguments: Arguments) -> anyhow::Result<()> {
+pub(super) fn run(arguments: Arguments) -> anyhow::Result<()> {
     let mut config = Config::load(arguments.options, arguments.config.as_deref())?;
     file_modes::create_private_files();
     let claimed = config.data_pool.as_ref().map(|it| pool::claim(it, &config.name, &config.data_dir)).transpose()?;
@@ -42,7 +42,8 @@ pub(super) async fn run(arguments: Arguments) -> anyhow::Result<()> {
     }
     // The program's path is read now, because an upgrade may replace the file while the node runs.
     let program = env::current_exe();
-    let Err(error) = serve(&config, arguments.supervised).await else { return Ok(()) };
+    let threads = config.threads.map_or_else(process::default_threads, |threads| threads.get().into());
+    let Err(error) = process::block_on(threads, serve(&config, arguments.supervised)) else { return Ok(()) };
     if error.downcast_ref::<StopCause>().is_some_and(|cause| cause.wants_restart) {
         tracing::warn!("restarting: {error}");
         let program = program.context("cannot find this program, to restart it")?;

@@ -70,6 +70,8 @@ pub(crate) struct Config {
     pub(crate) body_bytes_max: usize,
     pub(crate) disk_free_bytes_min: u64,
     pub(crate) waits: Timeouts,
+    /// `None` for the default, which follows from the number of cores.
+    pub(crate) threads: Option<NonZero<u8>>,
     /// `None` for the default, which is a share of the available memory.
     pub(crate) memory_bytes_max: Option<u64>,
     pub(crate) log_level: LogLevel,
@@ -142,6 +144,7 @@ impl Config {
             peering,
             body_bytes_max: body_bytes_max.try_into()?,
             disk_free_bytes_min,
+            threads: options.threads,
             waits: Timeouts {
                 heal_after: Duration::from_secs(
                     options.heal_after_seconds.map_or(HEAL_AFTER_SECONDS_DEFAULT, NonZero::get),

@@ -60,6 +60,10 @@ pub(crate) struct Options {
     #[arg(long, env = "WARREN_UNLOAD_AFTER_SECONDS", value_name = "SECONDS")]
     pub(super) unload_after_seconds: Option<u32>,
 
+    /// How many threads serve clients and queues [default: one less than the cores, and at least one]
+    #[arg(long, env = "WARREN_THREADS", value_name = "COUNT")]
+    pub(super) threads: Option<NonZero<u8>>,
+
     #[arg(skip)]
     pub(super) cluster_secret: Option<Secret>,
 
@@ -181,6 +185,7 @@ impl Options {
             peers: self.peers.or(fallback.peers),
             expect: self.expect.or(fallback.expect),
             heal_after_seconds: self.heal_after_seconds.or(fallback.heal_after_seconds),
+            threads: self.threads.or(fallback.threads),
             unload_after_seconds: self.unload_after_seconds.or(fallback.unload_after_seconds),
             cluster_secret,
             cluster_secret_file,

@@ -8,7 +8,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 
-use super::{ElectionChecks, GroupSet, Local, Replica, ReplicaSlot};
+use super::{ElectionChecks, GroupSet, Local, ReadGrants, Replica, ReplicaSlot};
 use crate::health::Health;
 use crate::identity::IdentityStore;
 use crate::lease::Lease;
@@ -54,6 +54,7 @@ pub(crate) struct GroupContext {
     /// The groups that this node led when it unloaded them, or is to lead first, since the view last changed.
     /// `election/resume.rs` lets them skip the pre-vote.
     pub(crate) resumable: GroupSet,
+    pub(crate) read_grants: ReadGrants,
     /// How many times a replica here has campaigned.
     pub(crate) elections: AtomicU64,
     /// Bounds the snapshots that are being sent.

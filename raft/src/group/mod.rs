@@ -6,7 +6,8 @@
 //!
 //! An entry takes this way: [`Proposer::propose`] gives it to openraft, `store` appends it to the log, and `network`
 //! and `pipeline` send it to the followers. Once a majority has synced it, `state_machine` applies it, and `bodies`
-//! reads its bodies when they are delivered. `types`, `wire` and `runtime` fit Warren's types to openraft's.
+//! reads its bodies when they are delivered. `held_append` lets the appends that no commit needs share a request, and
+//! `read_lease` lets a leader answer without an entry. `types`, `wire` and `runtime` fit Warren's types to openraft's.
 //!
 //! The other files work in the background:
 //!
@@ -24,6 +25,7 @@ mod context;
 mod divergence;
 mod election_state;
 mod group_set;
+mod held_append;
 pub(crate) mod housekeeping;
 pub(crate) mod leadership;
 mod local;
@@ -31,6 +33,7 @@ pub(crate) mod log_query;
 mod members;
 mod network;
 mod pipeline;
+pub(crate) mod read_lease;
 mod rebuild;
 mod reconfigure;
 mod replica;
@@ -64,6 +67,8 @@ pub(crate) use self::group_set::GroupSet;
 pub(crate) use self::housekeeping::run_housekeeping;
 pub(crate) use self::local::Local;
 pub use self::members::{MemberProgress, TargetMembers};
+pub(crate) use self::read_lease::ReadGrants;
+pub use self::read_lease::ReadLease;
 pub(crate) use self::rebuild::answer_rejoin;
 pub(crate) use self::reconfigure::{MemberChangeError, MemberChangeGuard};
 pub(crate) use self::replica::Replica;
@@ -285,6 +290,20 @@ impl Proposer {
     /// Whether the proposer's leadership lasts, as far as this node knows.
     pub fn is_current(&self) -> bool {
         self.group.leadership() == Some(self.leadership)
+    }
+
+    /// Asks the other voters whether the leadership lasts. If the answer is a lease and [`Self::is_current`] still
+    /// holds, the machine has every entry that was applied anywhere before this call.
+    pub fn request_read_lease(&self) -> BoxFuture<'static, Option<ReadLease>> {
+        match self.group.slot() {
+            Some(slot) => ReadLease::request(slot.clone(), self.leadership).boxed(),
+            None => std::future::ready(Some(ReadLease::unopposed())).boxed(),
+        }
+    }
+
+    /// Whether the group is sure to have no other leader now, going by a lease from this proposer.
+    pub fn may_read(&self, lease: &ReadLease) -> bool {
+        self.group.slot().is_none_or(|slot| lease.holds(slot)) && self.is_current()
     }
 
     /// Appends an entry. Entries keep their order, but one may be lost while a later one is committed.

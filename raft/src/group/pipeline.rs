@@ -7,16 +7,18 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::pin::Pin;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, Stream, StreamExt};
-use openraft::raft::{AppendEntriesRequest, AppendResult};
-use tokio::time::{Instant, sleep_until};
+use openraft::raft::AppendResult;
+use tokio::time::{Instant, Sleep, sleep};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use warren_proto::peer::{SpaceCheck, request};
 
+use super::held_append::{Append, HeldAppend};
 use super::network::{Outcome, ReplicaClient, is_out_of_disk, read};
 use super::store::Store;
 use super::types::{LogId, Types, Vote};
@@ -28,15 +30,10 @@ use crate::peer::{Answer, Link};
 
 /// Appends in flight to one follower.
 const WINDOW: usize = 8;
-/// An append that only moves the commit index waits this long for an append with entries to carry that index. That
-/// halves the messages of a busy group, and only the leader needs to apply at once.
-const COMMIT_HOLD: Duration = Duration::from_millis(500);
 /// How often a waiting pipeline checks whether it should end.
 const REVIEW_PERIOD: Duration = Duration::from_millis(250);
 /// About what an entry's id takes in an append.
 const ENTRY_ID_BYTES: usize = 48;
-
-type Append = AppendEntriesRequest<Types>;
 
 pub(super) struct Pipeline<'a, S> {
     client: &'a ReplicaClient,
@@ -44,14 +41,17 @@ pub(super) struct Pipeline<'a, S> {
     /// An append that waits for room on the link, or for its entries to be read.
     preparing: Option<BoxFuture<'a, Sent>>,
     in_flight: VecDeque<Sent>,
-    /// An append that only moves the commit index, and when it is sent at the latest. The token keeps the replica
-    /// loaded.
-    held: Option<(Append, Instant, TaskTrackerToken)>,
+    held: HeldAppend,
+    /// Keeps the replica loaded while an append is held.
+    keep_loaded: Option<TaskTrackerToken>,
     /// The vote and the first index of the latest append with entries.
     latest: Option<(Vote, u64)>,
     /// No append has been sent yet. The first may be a heartbeat or a probe, and is never held.
     first: bool,
     review_at: Instant,
+    /// Fires no later than the next review, and than the held append is due. It is never put back, since most of those
+    /// times are called off again, and moving a timer can take a system call.
+    timer: Pin<Box<Sleep>>,
 }
 
 /// An append that is in flight. The default stands for one that could not be sent.
@@ -69,27 +69,37 @@ impl<'a, S: Stream<Item = Append> + Unpin> Pipeline<'a, S> {
             input: Some(input),
             preparing: None,
             in_flight: VecDeque::new(),
-            held: None,
+            held: HeldAppend::default(),
+            keep_loaded: None,
             latest: None,
             first: true,
             review_at,
+            timer: Box::pin(sleep(REVIEW_PERIOD)),
         }
     }
 
     pub(super) async fn next(&mut self) -> Option<Outcome<AppendResult<Types>>> {
         loop {
+            // This follower may have become the quickest just now, and then the other holds its entries back.
+            if self.preparing.is_none() && self.held.has_entries() && !self.may_lag() {
+                self.send_held(Instant::now());
+            }
             let waiting = !self.in_flight.is_empty();
             let preparing = self.preparing.is_some();
             let open = self.input.is_some() && !preparing && self.has_room();
-            let release_at = self.held.as_ref().map(|&(_, until, _)| until);
-            let review_at = self.review_at;
+            // Appends keep their order, so the held one waits for the one that is being prepared.
+            let due_at = self.held.due_at().filter(|_| !preparing);
+            let wake_at = due_at.into_iter().chain((waiting || preparing).then_some(self.review_at)).min();
+            if let Some(wake_at) = wake_at.filter(|&at| self.timer.is_elapsed() || at < self.timer.deadline()) {
+                self.timer.as_mut().reset(wake_at);
+            }
             tokio::select! {
                 biased;
                 reply = async { self.in_flight.front_mut()?.answer.as_mut()?.await }, if waiting => {
                     if self.in_flight.pop_front()?.has_bodies {
                         self.client.was_refused.store(reply.is_none(), Ordering::Relaxed);
                     }
-                    return Some(read(reply));
+                    return Some(self.note_outcome(read(reply)));
                 }
                 sent = async { Some(self.preparing.as_mut()?.await) }, if preparing => {
                     self.preparing = None;
@@ -97,16 +107,38 @@ impl<'a, S: Stream<Item = Append> + Unpin> Pipeline<'a, S> {
                 }
                 append = async { self.input.as_mut()?.next().await }, if open => match append {
                     Some(append) => self.offer(append),
-                    None => self.input = None,
+                    None => self.end_input(),
                 },
-                () = async { sleep_until(release_at.unwrap_or_else(Instant::now)).await }, if release_at.is_some() => {
-                    if let Some((append, ..)) = self.held.take() {
-                        self.send(append);
-                    }
-                }
-                () = async { sleep_until(review_at).await }, if waiting || preparing => self.review(),
+                () = &mut self.timer, if wake_at.is_some() => self.on_timer(due_at),
                 else => return None,
             }
+        }
+    }
+
+    fn note_outcome(&self, outcome: Outcome<AppendResult<Types>>) -> Outcome<AppendResult<Types>> {
+        let ReplicaClient { slot, target, .. } = self.client;
+        match outcome {
+            Ok(Ok(last)) => slot.quickest_follower.on_acknowledged(*target, last),
+            _ => slot.quickest_follower.on_failed(*target),
+        }
+        outcome
+    }
+
+    fn on_timer(&mut self, due_at: Option<Instant>) {
+        let now = Instant::now();
+        if due_at.is_some_and(|due_at| due_at <= now) {
+            self.held.learn_from_wait(self.client.slot.quickest_follower.acknowledged(), now);
+            self.send_held(now);
+        }
+        if self.review_at <= now && (self.preparing.is_some() || !self.in_flight.is_empty()) {
+            self.review();
+        }
+    }
+
+    fn end_input(&mut self) {
+        self.input = None;
+        if self.held.has_entries() {
+            self.send_held(Instant::now());
         }
     }
 
@@ -117,13 +149,36 @@ impl<'a, S: Stream<Item = Append> + Unpin> Pipeline<'a, S> {
     }
 
     fn offer(&mut self, append: Append) {
+        let slot = &self.client.slot;
+        let now = Instant::now();
+        let has_entries = !append.entries.is_empty() || self.held.has_entries();
         // Every node routes by its own copy of the root group, so they must all hear of its commits at once.
-        let can_wait = append.entries.is_empty() && !self.first && self.client.slot.group != GroupId::ROOT;
-        let held_until = self.held.take().map(|(_, until, _)| until);
-        if can_wait {
-            let until = held_until.unwrap_or_else(|| Instant::now() + COMMIT_HOLD);
-            self.held = Some((append, until, self.client.slot.keep_loaded.token()));
+        let can_wait = !self.first && slot.group != GroupId::ROOT && (!has_entries || self.may_lag());
+        let bytes = if can_wait { self.size_of(&append) } else { 0 };
+        self.held.push(append, bytes, now);
+        if can_wait && self.held.due_at() > Some(now) {
+            self.keep_loaded.get_or_insert_with(|| slot.keep_loaded.token());
         } else {
+            self.send_held(now);
+        }
+    }
+
+    /// Whether the leader and the other follower can commit without this one.
+    fn may_lag(&self) -> bool {
+        let ReplicaClient { slot, target, .. } = self.client;
+        slot.quickest_follower.is_other_than(*target) && slot.has_three_members()
+    }
+
+    fn size_of(&self, append: &Append) -> usize {
+        let (Some(first), Some(last)) = (append.entries.first(), append.entries.last()) else { return 0 };
+        let indexes = first.log_id.index..last.log_id.index + 1;
+        let slot = &self.client.slot;
+        slot.context.log.inspect(slot.group, |stored| measure(stored, indexes).0).unwrap_or_default()
+    }
+
+    fn send_held(&mut self, now: Instant) {
+        self.keep_loaded = None;
+        if let Some(append) = self.held.take(self.client.slot.group != GroupId::ROOT, now) {
             self.send(append);
         }
     }
@@ -164,7 +219,8 @@ impl<'a, S: Stream<Item = Append> + Unpin> Pipeline<'a, S> {
     fn fail(&mut self) {
         self.input = None;
         self.preparing = None;
-        self.held = None;
+        self.held = HeldAppend::default();
+        self.keep_loaded = None;
         self.in_flight.push_back(Sent::default());
     }
 }

@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::applier::Applier;
+use super::held_append::QuickestFollower;
 use super::types::{LeaderId, LogId, Vote};
 use super::{GroupContext, Machine, Replica, TargetMembers, reconfigure};
 use crate::log::record::{Change, InitialState, Members};
@@ -24,6 +25,7 @@ pub(crate) struct ReplicaSlot {
     pub(crate) status: watch::Sender<LeaderStatus>,
     pub(crate) applier: Applier,
     pub(super) state: Mutex<State>,
+    pub(super) quickest_follower: QuickestFollower,
     /// For each snapshot that is being sent: how many bytes of bodies have gone, and how many there are.
     pub(super) transfers: Mutex<BTreeMap<NodeId, (u64, u64)>>,
     /// Counts the storage adapters that openraft holds. openraft drops some of them only after it has shut down.
@@ -120,6 +122,7 @@ impl ReplicaSlot {
             status: watch::Sender::default(),
             applier,
             state,
+            quickest_follower: QuickestFollower::default(),
             transfers: Mutex::default(),
             adapters: TaskTracker::new(),
             keep_loaded: TaskTracker::new(),
@@ -255,6 +258,12 @@ impl ReplicaSlot {
 
     pub(crate) fn applied_voters(&self) -> Vec<ReplicaId> {
         self.state.lock().members.voters().collect()
+    }
+
+    /// Whether the applied members are three voters, so that any two of them can commit.
+    pub(super) fn has_three_members(&self) -> bool {
+        let members = &self.state.lock().members;
+        members.learners.is_empty() && matches!(&members.voters[..], [voters] if voters.len() == 3)
     }
 
     /// The latest members in the log, whether or not a replica runs.

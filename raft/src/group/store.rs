@@ -129,7 +129,9 @@ impl RaftLogStorage<Types> for Store {
         });
         // Even a vote that has won may name a leader that has gone down since.
         self.slot.schedule_election_check();
-        self.log().flush().await
+        self.log().flush().await?;
+        self.slot.context.read_grants.await_end(self.slot.group).await;
+        Ok(())
     }
 
     async fn save_committed(&mut self, committed: Option<LogId>) -> io::Result<()> {

@@ -36,6 +36,8 @@ pub(crate) struct Segments {
 struct State {
     files: BTreeSet<u32>,
     writing: u32,
+    /// The segments from `writing` on that are known to have been written before.
+    reused: BTreeSet<u32>,
 }
 
 impl State {
@@ -51,7 +53,7 @@ impl State {
 
 impl Segments {
     pub(super) fn open(fs: Arc<dyn FileSystem>, segment_bytes: u32, writing: u32) -> io::Result<Self> {
-        let state = Mutex::new(State { files: list(&*fs, Some(writing))?, writing });
+        let state = Mutex::new(State { files: list(&*fs, Some(writing))?, writing, reused: BTreeSet::new() });
         Ok(Self { fs, segment_bytes: segment_bytes.into(), state })
     }
 
@@ -70,10 +72,16 @@ impl Segments {
     pub(super) fn enter(&self, segment: u32) -> io::Result<Box<dyn File>> {
         let mut state = self.state.lock();
         state.writing = segment;
+        state.reused.retain(|&reused| reused >= segment);
         while state.spares() == 0 {
             self.add_spare(&mut state)?;
         }
         self.fs.open(&name(segment))
+    }
+
+    /// Whether the file system is known to have written the blocks of this segment or spare before.
+    pub(super) fn is_reused(&self, segment: u32) -> bool {
+        self.state.lock().reused.contains(&segment)
     }
 
     /// Makes spares until there are `spares_min`, as far as that leaves room on the disk.
@@ -144,6 +152,7 @@ impl Segments {
             self.fs.rename(&name(segment), &name(spare))?;
             self.fs.sync()?;
             state.files.insert(spare);
+            state.reused.insert(spare);
             return Ok(());
         }
         // Freeing blocks is slow, and the writer need not wait for it.
@@ -158,6 +167,7 @@ impl Segments {
             self.fs.remove(&name(last))?;
             self.fs.sync()?;
             state.files.remove(&last);
+            state.reused.remove(&last);
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! Writes frames, one at a time. Batching needs no timer: whatever arrives during one sync becomes the next frame.
 
 use std::io;
+use std::ops::Range;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
@@ -8,16 +9,23 @@ use prometheus::Histogram;
 
 use super::frame::{self, Position};
 use super::tail::PendingFrame;
-use super::{Log, Phase, State, stopped};
+use super::{Log, Phase, State, stopped, to_u32};
 use crate::fs::{File, is_full};
 
 /// How long records that nobody waits for may stay in memory, and how soon an empty frame follows a burst.
 pub(super) const LINGER: Duration = Duration::from_millis(100);
 
+/// A file system must sync its own records too when a block is written for the first time, which makes a small write take
+/// almost twice as long. So in a new segment, a frame up to this size writes zeros over the blocks that follow it.
+const SMALL_FRAME_BYTES_MAX: u32 = 16 << 10;
+static ZEROS: [u8; 128 << 10] = [0; 128 << 10];
+
 /// The state of the writer. Only the thread that holds its lock may write frames.
 #[derive(Default)]
 pub(super) struct Writer {
     segment: Option<(u32, Box<dyn File>)>,
+    /// The segment and the offset up to which all blocks have been written before, if only with zeros.
+    zeroed: (u32, u32),
     /// The sequence number of the last frame that was synced.
     synced: u64,
     /// A frame that is begun and not yet written, as when the disk has no room for it.
@@ -141,11 +149,16 @@ impl Log {
 
     fn write_frame(&self, writer: &mut Writer, pending_frame: PendingFrame) -> io::Result<()> {
         let position = pending_frame.position;
+        let zeros = self.blocks_to_zero(writer, &pending_frame);
         let (_, file) = writer.segment.as_ref().expect("room has been made");
         let frame = frame::encode(self.0.salt, position, &pending_frame.data, &pending_frame.directory);
-        self.0
-            .syncs
-            .observe_closure_duration(|| file.write(position.offset.into(), &frame).and_then(|()| file.sync()))?;
+        self.0.syncs.observe_closure_duration(|| {
+            file.write(position.offset.into(), &frame)?;
+            if !zeros.is_empty() {
+                file.write(zeros.start.into(), &ZEROS[..zeros.len()])?;
+            }
+            file.sync()
+        })?;
         writer.synced = position.sequence;
         self.0.last_synced_frame.store(position.sequence, Ordering::Release);
         let mut state = self.0.state.lock();
@@ -159,6 +172,21 @@ impl Log {
             on_durable();
         }
         Ok(())
+    }
+
+    /// The offsets after the frame that get zeros with it. The range is nearly always empty.
+    fn blocks_to_zero(&self, writer: &mut Writer, pending_frame: &PendingFrame) -> Range<u32> {
+        let Position { segment, offset, .. } = pending_frame.position;
+        let frame_end = offset + pending_frame.frame_len();
+        if offset == 0 && self.0.segments.is_reused(segment) {
+            writer.zeroed = (segment, u32::MAX);
+        }
+        if pending_frame.frame_len() > SMALL_FRAME_BYTES_MAX || (segment, frame_end) <= writer.zeroed {
+            return frame_end..frame_end;
+        }
+        let end = self.0.segment_bytes.min(frame_end + to_u32(ZEROS.len()));
+        writer.zeroed = (segment, end);
+        frame_end..end
     }
 
     /// Ends the log: nothing is written from now on. The callbacks are dropped, which tells their owners.

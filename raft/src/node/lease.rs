@@ -1,5 +1,6 @@
 //! The lease on the root group, and waiting until a change to that group has reached every node.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -33,6 +34,9 @@ impl Node {
     /// Waits until this node has applied the root group's committed entry at `index`, and every other has too or has
     /// lost its lease.
     pub async fn await_applied_everywhere(&self, index: u64) {
+        if index <= self.applied_everywhere.load(Ordering::Acquire) {
+            return;
+        }
         let committed_by = Instant::now();
         // This node then knows all nodes that were members at that entry. A node that joins later gets no lease without
         // it.
@@ -49,6 +53,7 @@ impl Node {
                 }
             }
         }
+        self.applied_everywhere.fetch_max(index, Ordering::AcqRel);
     }
 
     /// Gives up the lease for good, and tells the others, so that no change waits for it to run out.

@@ -15,6 +15,7 @@ mod stats;
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -44,6 +45,8 @@ const TRANSFER_LIMIT: Duration = Duration::from_secs(5);
 pub struct Node {
     id: NodeId,
     cluster: u64,
+    /// The highest index for which [`Self::await_applied_everywhere`] has returned.
+    applied_everywhere: AtomicU64,
     memory_bytes_max: Option<u64>,
     fs: Arc<dyn FileSystem>,
     log: Log,

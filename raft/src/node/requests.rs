@@ -9,7 +9,7 @@ use tonic::Streaming;
 use warren_proto::peer::{DiskRoom, Done, Request, SnapshotPart, SnapshotReply, reply, request};
 
 use crate::group::wire::Wire;
-use crate::group::{self, GroupContext, Replica, log_query, snapshot};
+use crate::group::{self, GroupContext, Replica, log_query, read_lease, snapshot};
 use crate::peer::{ReplyFuture, RequestHandler};
 use crate::view::NodeInfo;
 use crate::{GroupId, Member, NodeCondition, NodeId, PeerMessage, election, membership};
@@ -29,8 +29,9 @@ impl RequestHandler for GroupContext {
 
     fn answer(self: Arc<Self>, from: NodeId, request: Request) -> ReplyFuture {
         Box::pin(async move {
-            // A log query is answered from the log alone, so it leaves an idle replica unloaded.
-            if !self.restores.is_halted() && !matches!(request.kind, Some(request::Kind::LogQuery(_))) {
+            // These are answered from the log alone, so they leave an idle replica unloaded.
+            let needs_only_log = matches!(request.kind, Some(request::Kind::LogQuery(_) | request::Kind::ReadLease(_)));
+            if !self.restores.is_halted() && !needs_only_log {
                 GroupContext::load(&self, GroupId(request.group)).await;
             }
             dispatch(self, from, request).await
@@ -76,6 +77,8 @@ async fn dispatch(context: Arc<GroupContext>, from: NodeId, request: Request) ->
         request::Kind::LogQuery(query) => {
             Some(reply::Kind::LogSummary(log_query::answer(&context, id, from, query).await))
         }
+        request::Kind::ReadLease(vote) => read_lease::grant(&context, id, request.incarnation, Wire::read(vote)?)
+            .then_some(reply::Kind::Done(Done {})),
         request::Kind::AwaitIndex(index) => Some(reply::Kind::Applied(context.await_root(index).await)),
         request::Kind::Fetch(fetch) => group::answer_fetch(&*context.slot(id)?, fetch).await.map(reply::Kind::Fetched),
         request::Kind::Rejoin(rejoin) => {

@@ -10,7 +10,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::restore::{persist_history, store_for_next_boot};
 use crate::fs::retry_while_disk_full;
-use crate::group::{self, ElectionChecks, GroupContext, GroupSet, leadership};
+use crate::group::{self, ElectionChecks, GroupContext, GroupSet, ReadGrants, leadership};
 use crate::health::Health;
 use crate::identity::{ClusterInfo, Identity, IdentityStore, check_marker_files};
 use crate::lease::Lease;
@@ -111,6 +111,7 @@ impl Node {
             housekeeping: GroupSet::default(),
             election_checks: ElectionChecks::default(),
             resumable: GroupSet::default(),
+            read_grants: ReadGrants::new(),
             elections: AtomicU64::new(0),
             snapshot_permits: Semaphore::new(SNAPSHOTS_MAX),
         });
@@ -130,6 +131,7 @@ impl Node {
         Self {
             id,
             cluster,
+            applied_everywhere: AtomicU64::new(0),
             memory_bytes_max,
             fs: settings.fs.clone(),
             log,

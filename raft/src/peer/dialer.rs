@@ -20,7 +20,8 @@ use crate::NodeId;
 use crate::admission::links::Budget;
 
 const REDIAL_MIN: Duration = Duration::from_millis(20);
-const REDIAL_MAX: Duration = Duration::from_millis(500);
+/// Well under the time for which an empty node listens, so that a wiped member hears a call before it bootstraps.
+const REDIAL_MAX: Duration = Duration::from_millis(100);
 /// How long only a member's last address is tried. A call to an address that it has left may never be answered.
 const HEAD_START: Duration = Duration::from_millis(500);
 

@@ -20,6 +20,9 @@ const POLL: Duration = Duration::from_millis(20);
 /// How long an empty node listens before it may bootstrap. Members keep calling the address of a member that is down,
 /// so a wiped node hears from them in this time, even if it lists none of them.
 pub(super) const LISTEN_FIRST: Duration = Duration::from_millis(700);
+/// The same for three or more empty nodes together. The longer time also covers members of release 0.1.0, which call only
+/// twice a second, and so many nodes are hardly wiped at once in the middle of an upgrade.
+const LISTEN_FIRST_TOGETHER: Duration = Duration::from_millis(300);
 /// Nodes start at about the same time, so only a wait that is longer than this is logged.
 const QUIET_PERIOD: Duration = Duration::from_secs(5);
 /// A member with this node's name that stays up for this long is a different node. Before that, it may be this node's
@@ -41,11 +44,13 @@ impl Transport {
             let met: Vec<_> = self.met.lock().iter().map(ToString::to_string).collect();
             let (listed, met) = tokio::join!(self.greet_all(&self.peers), self.greet_all(&met));
             let ours = self.own_hello();
+            let nodes: BTreeSet<_> = listed.iter().flat_map(bootstrap::PeerAnswers::hellos).map(|it| it.node).collect();
+            let listen_until = began + if nodes.len() >= 3 { LISTEN_FIRST_TOGETHER } else { LISTEN_FIRST };
             let reason = match bootstrap::next_step(&ours, &listed, &met, self.expect) {
                 // A member may have called since this round began.
                 BootstrapStep::Bootstrap(_) | BootstrapStep::Propose(_) if self.met.lock().len() > met.len() => None,
-                BootstrapStep::Bootstrap(_) | BootstrapStep::Propose(_) if began.elapsed() < LISTEN_FIRST => {
-                    sleep_until(began + LISTEN_FIRST).await;
+                BootstrapStep::Bootstrap(_) | BootstrapStep::Propose(_) if Instant::now() < listen_until => {
+                    sleep_until(listen_until).await;
                     continue;
                 }
                 BootstrapStep::Bootstrap(membership) => return Ok(ClusterInfo::bootstrapped_by(membership)),

@@ -13,6 +13,7 @@ mod liveness;
 mod membership;
 mod moves;
 mod network;
+mod read_leases;
 mod restores;
 mod resume;
 mod slow_links;

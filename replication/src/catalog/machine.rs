@@ -9,10 +9,9 @@ use std::time::Duration;
 use std::{io, mem};
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
-use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::watch;
 use warren_machine::catalog::{Catalog, Change, Command, QueueRecord, Record};
-use warren_machine::queue::UnackedDelivery;
+use warren_machine::queue::{LookaheadStatus, UnackedDelivery};
 use warren_machine::{DeliveryId, Origin, QueueId};
 use warren_raft::{Block, Machine, MachineImage, Member};
 
@@ -22,13 +21,12 @@ use super::{Applied, CatalogSession, LeaderOp, Position, Replica, SWEEP_BINDINGS
 use crate::context::NodeContext;
 use crate::ids::to_raft_id;
 use crate::leader::{Cleanup, GroupMachine};
+use crate::long_work::run_maybe_long;
 use crate::protocol::Report;
 
 /// Changes are gathered for this long before they go to sled. The log has them meanwhile.
 const STORE_PAUSE: Duration = Duration::from_secs(1);
 const SWEEP_PAUSE: Duration = Duration::from_millis(5);
-/// An entry or a checkpoint of more than this is too much work for a thread that other tasks wait for.
-const INLINE_BYTES_MAX: usize = 256 << 10;
 
 /// Is told of the catalog's changes to queues. It must not lock the catalog, which its caller may hold.
 pub(crate) trait QueueListener: Send + Sync {
@@ -243,12 +241,6 @@ impl CatalogMachine {
     }
 }
 
-/// Does work that grows with `bytes`. If it is long, the other tasks of this thread move to another meanwhile.
-fn run_maybe_long<T>(bytes: &[u8], work: impl FnOnce() -> T) -> T {
-    let has_other_threads = || Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread;
-    if bytes.len() > INLINE_BYTES_MAX && has_other_threads() { tokio::task::block_in_place(work) } else { work() }
-}
-
 impl Machine for CatalogMachine {
     fn apply(&mut self, index: u64, entry: &Block) -> io::Result<()> {
         if index <= self.index() {
@@ -291,7 +283,7 @@ impl GroupMachine for CatalogMachine {
 
     fn report(&self, origin: Origin) -> Report<Applied> {
         let progress = self.0.state.lock().position.sessions.progress(origin).cloned().unwrap_or_default();
-        Report { progress, evicted_below: 0, timed_out: BTreeMap::new() }
+        Report { progress, evicted_below: 0, timed_out: BTreeMap::new(), lookahead: LookaheadStatus::Unavailable }
     }
 
     fn sessions(&self) -> Vec<Origin> {

@@ -27,7 +27,7 @@ pub(crate) use self::machine::{CatalogMachine, QueueListener};
 pub use self::memory::MemoryStore;
 pub(crate) use self::store::{Sled, Store};
 use crate::codec;
-use crate::session::{Answer, Session};
+use crate::session::{Answer, Operation, Session};
 
 /// The folder of the catalog's store, inside the data directory.
 pub(crate) const DIRECTORY: &str = "catalog";
@@ -45,6 +45,8 @@ pub(crate) struct Applied {
     #[serde(with = "Since::<2>")]
     pub(crate) reviews: Vec<String>,
 }
+
+impl Operation for Command {}
 
 impl Answer for Applied {}
 

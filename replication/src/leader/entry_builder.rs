@@ -17,12 +17,16 @@ const ENTRY_BYTES_MAX: usize = 512 << 10;
 const OVERLAP_BYTES_MIN: usize = 16 << 10;
 /// How long an operation that nobody waits for is held back.
 const HOLD: Duration = Duration::from_millis(50);
+/// On a node so busy that an entry takes longer than that, it is held back for as long as an entry takes, up to this.
+const HOLD_MAX: Duration = Duration::from_millis(500);
 
 pub(super) struct EntryBuilder<Op> {
     submitted: VecDeque<Submitted<Op>>,
     bytes: usize,
     /// When an entry is due at the latest. `None` while nothing is gathered.
     due_at: Option<Instant>,
+    /// Whether somebody waits for anything that is gathered.
+    is_awaited: bool,
     /// Each node's session, and its first operation that is neither here nor in an entry.
     expected: BTreeMap<NodeId, (Boot, u64)>,
 }
@@ -35,7 +39,7 @@ pub(super) struct Submitted<Op> {
 
 impl<Op> Default for EntryBuilder<Op> {
     fn default() -> Self {
-        Self { submitted: VecDeque::new(), bytes: 0, due_at: None, expected: BTreeMap::new() }
+        Self { submitted: VecDeque::new(), bytes: 0, due_at: None, is_awaited: false, expected: BTreeMap::new() }
     }
 }
 
@@ -72,6 +76,15 @@ impl<Op> EntryBuilder<Op> {
     /// Makes what is gathered due now, because somebody waits for it.
     pub(super) fn make_due(&mut self, now: Instant) {
         self.due_at = self.due_at.map(|due_at| due_at.min(now));
+        self.is_awaited = self.due_at.is_some();
+    }
+
+    /// Called when an entry has been applied, which has `taken` this long. Its answers will soon bring new operations,
+    /// and an entry of its own for what can wait would hold those up.
+    pub(super) fn restart_hold(&mut self, taken: Duration, now: Instant) {
+        if !self.is_awaited && taken > HOLD / 2 {
+            self.due_at = self.due_at.map(|_| now + taken.clamp(HOLD, HOLD_MAX));
+        }
     }
 
     pub(super) fn due_at(&self) -> Option<Instant> {
@@ -88,6 +101,7 @@ impl<Op> EntryBuilder<Op> {
         self.bytes = self.submitted.iter().map(|submitted| submitted.bytes).sum();
         if self.submitted.is_empty() {
             self.due_at = None;
+            self.is_awaited = false;
         }
     }
 
@@ -106,6 +120,7 @@ impl<Op> EntryBuilder<Op> {
         self.bytes -= bytes;
         if self.submitted.is_empty() {
             self.due_at = None;
+            self.is_awaited = false;
         }
         (batches, bodies)
     }
@@ -141,6 +156,19 @@ mod tests {
         builder.push(from(2, 0, 10), false, later);
         assert_eq!((builder.due_at(), builder.is_large()), (Some(later), false));
         assert_eq!((builder.take().0.len(), builder.due_at()), (3, None));
+    }
+
+    #[test]
+    fn after_a_slow_entry_settlements_wait_for_the_operations_that_its_answers_bring() {
+        let mut builder = builder();
+        let start = Instant::now();
+        let applied_at = start + 4 * HOLD;
+        builder.push(from(1, 0, 10), true, start);
+        builder.restart_hold(4 * HOLD, applied_at);
+        assert_eq!(builder.due_at(), Some(applied_at + 4 * HOLD));
+        builder.make_due(applied_at);
+        builder.restart_hold(4 * HOLD, applied_at);
+        assert_eq!(builder.due_at(), Some(applied_at));
     }
 
     #[test]

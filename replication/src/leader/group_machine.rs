@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use warren_machine::queue::UnackedDelivery;
+use warren_machine::queue::{Counts, LookaheadStatus, UnackedDelivery};
 use warren_machine::session::Entry;
-use warren_machine::{DeliveryId, Origin, Timestamp, Version};
+use warren_machine::{DeliveryId, NodeId, Origin, Timestamp, Version};
 
 use crate::protocol::{Report, Wire};
 
@@ -22,8 +22,8 @@ pub(crate) trait GroupMachine: Clone + Send + Sync + 'static {
     /// A cheap value that changes whenever the report does. It is asked for after every entry, and a report can be
     /// long.
     fn report_mark(&self, origin: Origin) -> ReportMark {
-        let Report { progress, evicted_below, timed_out } = self.report(origin);
-        ReportMark { next: progress.next, evicted_below, timed_out: timed_out.len() }
+        let Report { progress, evicted_below, timed_out, lookahead } = self.report(origin);
+        ReportMark { next: progress.next, evicted_below, timed_out: timed_out.len(), lookahead }
     }
 
     /// The sessions that a new leader announces itself to.
@@ -42,13 +42,18 @@ pub(crate) trait GroupMachine: Clone + Send + Sync + 'static {
 
     /// True for an operation that nobody waits for, such as an ack. It is held back to share an entry, unless
     /// [`Self::needs_acks_now`].
-    fn can_wait(_op: &Self::Op) -> bool {
+    fn can_wait(&self, _op: &Self::Op) -> bool {
         false
     }
 
-    /// True while messages are ready. Acks are then proposed at once, as each may free a consumer.
+    /// True while consumers wait for ready messages. Acks are then proposed at once, as each may free a consumer.
     fn needs_acks_now(&self) -> bool {
         false
+    }
+
+    /// The counts for a session of `node`, unless asking for them takes an entry.
+    fn counts_without_entry(&self, _node: NodeId, _now: Reading) -> Option<Counts> {
+        None
     }
 
     /// The stamp of the last applied entry, if the machine keeps time.
@@ -109,6 +114,7 @@ pub(crate) struct ReportMark {
     pub(crate) evicted_below: u64,
     /// How many consumers have timed out.
     pub(crate) timed_out: usize,
+    pub(crate) lookahead: LookaheadStatus,
 }
 
 /// What a machine must be told before time passes for it.
@@ -128,7 +134,7 @@ pub(crate) enum Cleanup {
     /// `next`.
     Evict { origin: Origin, next: u64 },
     /// Drop the session of a node that is not a member, if that is because it has been removed.
-    Forget(warren_machine::NodeId),
+    Forget(NodeId),
     /// Take a sealed queue out of the catalog.
     Delete,
 }

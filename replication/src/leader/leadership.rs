@@ -19,6 +19,7 @@ use super::clock::{Clock, Reading, time_between};
 use super::delivery::DeliverySender;
 use super::entry_builder::{EntryBuilder, Submitted};
 use super::group_machine::{Cleanup, GroupMachine, Prerequisites, ReportMark};
+use super::queries::{Queries, Query};
 use super::{GroupServer, RoleEnd};
 use crate::codec;
 use crate::ids::to_machine_id;
@@ -44,9 +45,10 @@ pub(super) struct Leader<'a, M: GroupMachine> {
     sessions: BTreeMap<NodeId, AttachedSession>,
     builder: EntryBuilder<M::Op>,
     in_flight: FuturesOrdered<AppliedFuture>,
-    /// For each entry in flight, who waits for its leader operations.
-    awaiting: VecDeque<Vec<oneshot::Sender<()>>>,
+    /// For each entry in flight: when it was proposed, and who waits for its leader operations.
+    awaiting: VecDeque<(Instant, Vec<oneshot::Sender<()>>)>,
     clock: Clock,
+    queries: Queries,
     background: Option<LeaderTask<M::LeaderOp>>,
     requests: Vec<LeaderOpRequest<M::LeaderOp>>,
     started_cleanups: Vec<Cleanup>,
@@ -76,6 +78,7 @@ impl<'a, M: GroupMachine> Leader<'a, M> {
             in_flight: FuturesOrdered::new(),
             awaiting: VecDeque::new(),
             clock,
+            queries: Queries::default(),
             background: None,
             requests: Vec::new(),
             started_cleanups: Vec::new(),
@@ -109,6 +112,11 @@ impl<'a, M: GroupMachine> Leader<'a, M> {
                 }
                 () = self.server.machine.changed() => self.wake_background_task(),
                 true = receive_requests(self.background.as_mut(), &mut self.requests) => {}
+                Some((queries, may_read)) = self.queries.renewed(&self.proposer) => {
+                    for query in queries {
+                        self.answer(query, may_read);
+                    }
+                }
                 count = self.server.messages.recv_many(&mut messages, MESSAGES_AT_ONCE_MAX) => {
                     if count == 0 {
                         return RoleEnd::InboxClosed;
@@ -133,8 +141,12 @@ impl<'a, M: GroupMachine> Leader<'a, M> {
         self.server.machine.mark_changed();
         self.report();
         self.start_cleanups();
-        for waiter in self.awaiting.pop_front().unwrap_or_default() {
-            let _ = waiter.send(()); // The background task may have stopped waiting.
+        if let Some((proposed_at, waiters)) = self.awaiting.pop_front() {
+            let now = Instant::now();
+            self.builder.restart_hold(now - proposed_at, now);
+            for waiter in waiters {
+                let _ = waiter.send(()); // The background task may have stopped waiting.
+            }
         }
         self.wake_background_task();
     }
@@ -245,8 +257,13 @@ impl<'a, M: GroupMachine> Leader<'a, M> {
                 if !message.bodies.is_empty() && !self.server.context.node.can_store(bytes) {
                     return;
                 }
-                let can_wait = batch.ops.iter().all(M::can_wait);
+                let can_wait = batch.ops.iter().all(|op| self.server.machine.can_wait(op));
                 self.builder.push(Submitted { batch, bodies: message.bodies, bytes }, can_wait, Instant::now());
+            }
+            Some(ToLeader::Count(id)) => {
+                if let Some(query) = self.queries.admit((from, id), &self.proposer) {
+                    self.answer(query, true);
+                }
             }
             Some(ToLeader::Nudge) => self.builder.make_due(Instant::now()),
             Some(ToLeader::Submit { .. }) if current.is_none() => {
@@ -259,6 +276,12 @@ impl<'a, M: GroupMachine> Leader<'a, M> {
                 }
             }
         }
+    }
+
+    fn answer(&mut self, (node, id): Query, may_read: bool) {
+        let now = self.now();
+        let counts = if may_read { self.server.machine.counts_without_entry(to_machine_id(node), now) } else { None };
+        self.server.send_counts(node, id, counts);
     }
 
     fn attach(&mut self, node: NodeId, round: Round, received: DeliveryId, after_a_break: bool) {
@@ -304,7 +327,7 @@ impl<'a, M: GroupMachine> Leader<'a, M> {
         waiters: Vec<oneshot::Sender<()>>,
     ) {
         let command = codec::encode_entry(&entry).expect("nothing is used before the cluster has its version");
-        self.awaiting.push_back(waiters);
+        self.awaiting.push_back((Instant::now(), waiters));
         self.in_flight.push_back(self.proposer.propose(&command, bodies).await);
     }
 

@@ -3,8 +3,8 @@
 //!
 //! [`run`] switches between those two roles. `leadership` is the leader's loop: it gathers operations in
 //! `entry_builder`, stamps each entry by `clock`, proposes it, and reports the outcomes. `delivery` sends the
-//! deliveries to each session, within `delivery_permit`. `background` runs a queue's hand-offs beside the leader, and
-//! `settings_rate` spreads out policy changes. `group_machine` is the trait through which all of them use the catalog
+//! deliveries to each session, within `delivery_permit`. `queries` are answered without an entry. `background` runs
+//! a queue's hand-offs beside the leader, and `settings_rate` spreads out policy changes. `group_machine` is the trait through which all of them use the catalog
 //! or a queue.
 
 mod background;
@@ -14,12 +14,14 @@ mod delivery_permit;
 mod entry_builder;
 mod group_machine;
 mod leadership;
+mod queries;
 mod settings_rate;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tokio::sync::mpsc;
+use warren_machine::queue::Counts;
 use warren_raft::{Group, GroupId, LeaderWatch, NodeId, PeerMessage, Proposer};
 
 pub(crate) use self::background::LeaderHandle;
@@ -29,7 +31,7 @@ use self::leadership::Leader;
 pub(crate) use self::settings_rate::SettingsRate;
 use crate::context::NodeContext;
 use crate::ids::to_raft_id;
-use crate::protocol::{self, ToLeader, ToSession};
+use crate::protocol::{self, QueryId, ToLeader, ToSession};
 
 /// Takes the sessions' messages for one replica. The channel needs no limit of its own: the replica never stops
 /// draining it, and each session sends no more than its window before it is answered.
@@ -126,6 +128,7 @@ impl<M: GroupMachine> GroupServer<M> {
             // A session stays attached while its queue is unloaded, so its first message may be a submit.
             Some(ToLeader::Submit { .. }) => !self.waiting.contains(&from),
             Some(ToLeader::Nudge) => false,
+            Some(ToLeader::Count(query)) => return self.send_counts(from, query, None),
         };
         if needs_redirect {
             // The node stays on the list, since it may already know that this leader is gone.
@@ -145,6 +148,11 @@ impl<M: GroupMachine> GroupServer<M> {
             Some(leader) => self.redirect(node, leader),
             None => self.group.request_leader(),
         }
+    }
+
+    fn send_counts(&self, node: NodeId, query: QueryId, counts: Option<Counts>) {
+        let answer = ToSession::<M::Outcome>::Counts(query, counts);
+        self.context.send(node, self.id, answer.encode(&self.context.codec, Vec::new()));
     }
 
     fn redirect(&self, node: NodeId, leader: NodeId) {

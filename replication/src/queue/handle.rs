@@ -1,11 +1,12 @@
 //! The handle through which a client on any node uses a queue.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_util::TryFutureExt;
 use tokio::sync::oneshot;
 use warren_machine::catalog::QueueRecord;
-use warren_machine::queue::{Counts, Op, Outcome, Settlement, Subscription};
+use warren_machine::queue::{Counts, Op, Outcome, Refusal, Settlement, Subscription};
 use warren_machine::{ConsumerId, DeliveryId, MessageId, QueueId, Timestamp};
 use warren_raft::{GroupId, NodeId, Reservation, Source};
 
@@ -31,12 +32,17 @@ pub struct Fetched {
 
 /// A queue, wherever it lives. Operations take effect in the order of the calls on this node, not of the awaits, and
 /// exactly once through any failover. None blocks.
+///
+/// A call that reads or removes ready messages may have to wait for another node's lookahead to end. Later operations
+/// can then overtake it, unless the caller waits for its answer first.
 #[derive(Clone)]
 pub struct QueueHandle(Arc<Shared>);
 
 struct Shared {
     session: Arc<QueueSession>,
     services: Arc<QueueServices>,
+    /// Whether the last get found no message, so that the next probably finds none either.
+    was_empty: AtomicBool,
 }
 
 fn replica_nodes(record: &QueueRecord) -> Vec<NodeId> {
@@ -50,7 +56,7 @@ impl QueueHandle {
         let mut destination = Destination::new(GroupId(record.id.0), describe(record), replica_nodes(record));
         destination.is_exclusive = record.home.owner().is_some();
         let session = Session::new(services.context.clone(), services.activity.clone(), destination);
-        Self(Arc::new(Shared { session, services: services.clone() }))
+        Self(Arc::new(Shared { session, services: services.clone(), was_empty: AtomicBool::new(false) }))
     }
 
     pub(crate) fn session(&self) -> &Arc<QueueSession> {
@@ -198,19 +204,36 @@ impl QueueHandle {
 
     /// Takes the next message. If the future is dropped or fails, the message goes back, which does not count as a
     /// return.
-    pub fn get(&self) -> impl Future<Output = Result<Option<Fetched>, QueueError>> + Send + use<> {
-        let (getter, delivery) = oneshot::channel();
-        let session = self.session().clone();
-        let (consumer, reply) = self.start_consumer(Op::Get, DeliveryTarget::Get(getter));
-        async move {
-            let mut fetched = None;
-            if let Some(left) = reply.await? {
-                let delivery = session.with_quorum_timeout(delivery).await?.map_err(|_| session.unavailable())?;
-                fetched = Some(Fetched { delivery, remaining: left.ready, getter: consumer.id() });
-            }
-            consumer.finish();
-            Ok(fetched)
+    pub async fn get(&self) -> Result<Option<Fetched>, QueueError> {
+        let getter = self.session().context.new_consumer_id();
+        if let Some((delivery, remaining)) = self.session().take_for_get(getter) {
+            return Ok(Some(Fetched { delivery, remaining, getter }));
         }
+        if self.0.was_empty.load(Ordering::Relaxed) && self.session().count().await.is_some_and(|it| it.ready == 0) {
+            return Ok(None);
+        }
+        loop {
+            match self.get_through_log().await {
+                Err(QueueError::Refused(Refusal::TryAgain)) => {}
+                fetched => {
+                    self.0.was_empty.store(matches!(fetched, Ok(None)), Ordering::Relaxed);
+                    return fetched;
+                }
+            }
+        }
+    }
+
+    async fn get_through_log(&self) -> Result<Option<Fetched>, QueueError> {
+        let (getter, delivery) = oneshot::channel();
+        let session = self.session();
+        let (consumer, reply) = self.start_consumer(Op::Get, DeliveryTarget::Get(getter));
+        let mut fetched = None;
+        if let Some(left) = reply.await? {
+            let delivery = session.with_quorum_timeout(delivery).await?.map_err(|_| session.unavailable())?;
+            fetched = Some(Fetched { delivery, remaining: left.ready, getter: consumer.id() });
+        }
+        consumer.finish();
+        Ok(fetched)
     }
 
     /// Undoes a get whose message no client has seen. That does not count as a return.
@@ -229,6 +252,14 @@ impl QueueHandle {
     }
 
     /// The queue's counts, after all earlier operations of this node. Asking counts as a use of the queue.
+    pub async fn counts(&self) -> Result<Counts, QueueError> {
+        match self.session().count().await {
+            Some(counts) => Ok(counts),
+            None => self.inspect().await,
+        }
+    }
+
+    /// Like [`Self::counts`], but always commits an entry, and so shows that the queue can store one.
     pub fn inspect(&self) -> impl Future<Output = Result<Counts, QueueError>> + Send + use<> {
         self.call_for_counts(Op::Inspect)
     }
@@ -274,17 +305,26 @@ impl QueueHandle {
     }
 
     fn call_for_found(&self, op: Op) -> impl Future<Output = Result<usize, QueueError>> + Send + use<> {
-        let reply = self.session().call(op);
-        async {
-            match outcome(reply.await?)? {
-                Some(Outcome::Found(ids)) => Ok(ids.len()),
-                _ => Ok(0),
-            }
-        }
+        self.call(op).map_ok(|outcome| if let Some(Outcome::Found(ids)) = outcome { ids.len() } else { 0 })
     }
 
     fn call_for_counts(&self, op: Op) -> impl Future<Output = Result<Counts, QueueError>> + Send + use<> {
-        await_counts(self.session().call(op)).map_ok(Option::unwrap_or_default)
+        self.call(op)
+            .map_ok(|outcome| if let Some(Outcome::Counts(counts)) = outcome { counts } else { Counts::default() })
+    }
+
+    /// Submits an operation now, and again for as long as a lookahead is in its way.
+    fn call(&self, op: Op) -> impl Future<Output = Result<Option<Outcome>, QueueError>> + Send + use<> {
+        let session = self.session().clone();
+        let mut reply = session.call(op.clone());
+        async move {
+            loop {
+                match outcome(reply.await?) {
+                    Err(Refusal::TryAgain) => reply = session.call(op.clone()),
+                    outcome => return Ok(outcome?),
+                }
+            }
+        }
     }
 
     /// Resolves once all earlier operations of this node are committed, or the queue is gone. It writes nothing.

@@ -11,10 +11,11 @@ use tokio_util::sync::CancellationToken;
 use warren_machine::catalog::{Command, QueueRecord};
 use warren_machine::placement::NodeMode;
 use warren_machine::queue::{
-    AHEAD_MS_TOLERATED, DeadLetters, Item, LeaderOp, Op, Outcome, Queue, Reason, Settlement, UnackedDelivery, cost,
+    AHEAD_MS_TOLERATED, Counts, DeadLetters, Item, LeaderOp, LookaheadOp, Op, Outcome, Queue, Reason, Settlement,
+    UnackedDelivery, cost,
 };
 use warren_machine::session::Entry;
-use warren_machine::{DeliveryId, MessageId, Origin, QueueId, Timestamp, Version};
+use warren_machine::{DeliveryId, MessageId, NodeId, Origin, QueueId, Timestamp, Version};
 use warren_raft::{Block, Machine, MachineImage};
 
 use super::forwarder::Forwarder;
@@ -23,6 +24,7 @@ use super::{QueueServices, QueueTable, outage};
 use crate::codec;
 use crate::ids::to_raft_id;
 use crate::leader::{Cleanup, GroupMachine, LeaderHandle, Prerequisites, Reading, ReportMark};
+use crate::long_work::run_maybe_long;
 use crate::protocol::Report;
 use crate::rewriter::HandoffSource;
 
@@ -38,7 +40,7 @@ pub(crate) struct QueueMachine {
     findings: Arc<Mutex<Findings>>,
     /// Cancelled once the catalog has deleted the queue, and keeps it only until its outbox is empty.
     draining: CancellationToken,
-    /// When the replica last applied an operation of a session.
+    /// When the replica last applied an operation of a session, or answered a query.
     used_at: Arc<Mutex<Option<Instant>>>,
 }
 
@@ -134,8 +136,12 @@ impl Machine for QueueMachine {
     }
 
     fn restore(&mut self, state: &[u8]) -> io::Result<()> {
-        *self.queue.lock() = self.services.context.codec.decode(state)?;
-        Ok(())
+        run_maybe_long(state, || {
+            let restored = self.services.context.codec.decode(state)?;
+            // The old state may take long to drop, so it is dropped after the lock.
+            let _old = std::mem::replace(&mut *self.queue.lock(), restored);
+            Ok(())
+        })
     }
 }
 
@@ -150,6 +156,7 @@ impl GroupMachine for QueueMachine {
             progress: queue.progress(origin),
             evicted_below: queue.holder(origin).map_or(0, |holder| holder.evicted_below),
             timed_out: queue.holder(origin).map(|holder| holder.timed_out.clone()).unwrap_or_default(),
+            lookahead: queue.lookahead_status(origin.node),
         }
     }
 
@@ -159,6 +166,7 @@ impl GroupMachine for QueueMachine {
             next: queue.finished_below(origin),
             evicted_below: queue.holder(origin).map_or(0, |holder| holder.evicted_below),
             timed_out: queue.holder(origin).map_or(0, |holder| holder.timed_out.len()),
+            lookahead: queue.lookahead_status(origin.node),
         }
     }
 
@@ -226,12 +234,28 @@ impl GroupMachine for QueueMachine {
         self.table.mark_changed(self.id);
     }
 
-    fn can_wait(op: &Op) -> bool {
-        matches!(op, Op::Settle(_, Settlement::Accept) | Op::Credit(..))
+    fn can_wait(&self, op: &Op) -> bool {
+        match op {
+            Op::Settle(_, Settlement::Accept) | Op::Credit(..) | Op::Lookahead(LookaheadOp::Take(..)) => true,
+            // The next fill follows within milliseconds.
+            Op::Settle(_, Settlement::Reject) => self.read(Queue::has_full_lookahead),
+            _ => false,
+        }
     }
 
     fn needs_acks_now(&self) -> bool {
-        self.read(|queue| queue.counts().ready > 0)
+        self.read(|queue| {
+            let Counts { ready, consumers, .. } = queue.counts();
+            ready > 0 && consumers > 0 && !queue.has_full_lookahead()
+        })
+    }
+
+    fn counts_without_entry(&self, node: NodeId, now: Reading) -> Option<Counts> {
+        *self.used_at.lock() = Some(Instant::now());
+        if self.draining.is_cancelled() || self.pending_settings(self.services.context.codec.version()).is_some() {
+            return None;
+        }
+        self.read(|queue| queue.counts_without_entry(node, now.stamp))
     }
 
     fn last_stamp(&self) -> Timestamp {

@@ -19,7 +19,7 @@ mod services;
 
 use warren_machine::QueueId;
 use warren_machine::catalog::{QueueRecord, Role};
-use warren_machine::queue::{Counts, Op, Outcome, Refusal};
+use warren_machine::queue::{Counts, LookaheadOp, Op, Outcome, Refusal};
 
 pub use self::consumer::Consumer;
 pub use self::forwarder::delay::HandoffDelay;
@@ -28,7 +28,7 @@ pub(crate) use self::machine::{QueueMachine, image};
 pub use self::owners::Conflict;
 pub(crate) use self::services::QueueServices;
 use crate::error::{QueueError, Unavailable};
-use crate::session::{Answer, Reply, Session};
+use crate::session::{Answer, Operation, Reply, Session};
 
 pub(crate) type QueueSession = Session<Op, Outcome>;
 
@@ -45,6 +45,16 @@ pub(crate) trait QueueTable: Send + Sync {
 pub(crate) fn describe(record: &QueueRecord) -> String {
     let kind = if record.role == Role::Delay { "delayed exchange" } else { "queue" };
     format!("{kind} '{}' in vhost '{}'", record.name, record.vhost)
+}
+
+impl Operation for Op {
+    fn as_queue_op(&self) -> Option<&Self> {
+        Some(self)
+    }
+
+    fn from_lookahead(op: LookaheadOp) -> Option<Self> {
+        Some(Self::Lookahead(op))
+    }
 }
 
 impl Answer for Outcome {

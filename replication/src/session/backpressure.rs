@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use warren_raft::{Alarm, NodeId, Target};
 
-use super::{Answer, Session, State};
+use super::{Answer, Operation, Session, State};
 use crate::protocol::Wire;
 
 /// Past this many unanswered bytes, publishers are held back.
@@ -30,7 +30,7 @@ impl<Op, Outcome> Target for Session<Op, Outcome> {
     }
 }
 
-impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
+impl<Op: Operation, Outcome: Wire + Answer> Session<Op, Outcome> {
     /// The alarm because of which too few of the replicas have room for more messages.
     pub(crate) fn shortage(&self) -> Option<Alarm> {
         self.context.view.borrow().shortage(self.to.replicas().iter().copied())

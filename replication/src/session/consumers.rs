@@ -93,9 +93,8 @@ impl Consumers {
         self.all.remove(&id);
     }
 
-    /// Passes on the deliveries that are new. One for a consumer that has gone is dropped, and the consumer's cancel
-    /// requeues it.
-    pub(super) fn deliver(&mut self, listed: Vec<Listed>, bodies: Vec<Bytes>) {
+    /// Returns each consumer's share of the deliveries that are new.
+    pub(super) fn take_new(&mut self, listed: Vec<Listed>, bodies: Vec<Bytes>) -> BTreeMap<ConsumerId, Vec<Delivery>> {
         let mut shares = BTreeMap::<_, Vec<_>>::new();
         for (Listed { id, consumer, returns }, bytes) in listed.into_iter().zip(bodies) {
             if id > self.received {
@@ -103,13 +102,18 @@ impl Consumers {
                 shares.entry(consumer).or_default().push(Delivery { id, returns, bytes });
             }
         }
-        for (consumer, mut deliveries) in shares {
-            copy_to_own_buffer(&mut deliveries);
-            if let Some((_, DeliveryTarget::Consumer(mailbox))) = self.all.get(&consumer) {
-                let _ = mailbox.send(Event::Deliveries { consumer, deliveries });
-            } else if let Some((_, DeliveryTarget::Get(getter))) = self.all.remove(&consumer) {
-                let _ = getter.send(deliveries.remove(0));
-            }
+        for deliveries in shares.values_mut() {
+            copy_to_own_buffer(deliveries);
+        }
+        shares
+    }
+
+    /// Deliveries for a consumer that has gone are dropped, and the consumer's cancel requeues them.
+    pub(super) fn pass_on(&mut self, consumer: ConsumerId, mut deliveries: Vec<Delivery>) {
+        if let Some((_, DeliveryTarget::Consumer(mailbox))) = self.all.get(&consumer) {
+            let _ = mailbox.send(Event::Deliveries { consumer, deliveries });
+        } else if let Some((_, DeliveryTarget::Get(getter))) = self.all.remove(&consumer) {
+            let _ = getter.send(deliveries.remove(0));
         }
     }
 

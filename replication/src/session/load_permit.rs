@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use warren_raft::{GroupId, LoadKind, LoadPermit};
 
-use super::{Answer, Session, State};
+use super::{Answer, Operation, Session, State};
 use crate::protocol::Wire;
 
 /// A queue that has answered this recently is assumed to be loaded still.
@@ -57,6 +57,13 @@ impl LoadState {
         }
     }
 
+    /// Called when the leader has answered a query.
+    pub(super) fn note_loaded(&mut self) {
+        if let Self::Idle(since) = self {
+            *since = Some(Instant::now());
+        }
+    }
+
     /// Returns whether this tick counts towards the session's time-outs.
     pub(super) fn tick(&mut self, has_pending: bool) -> bool {
         if !has_pending {
@@ -77,7 +84,7 @@ impl LoadState {
     }
 }
 
-impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
+impl<Op: Operation, Outcome: Wire + Answer> Session<Op, Outcome> {
     /// Called before each operation is submitted.
     pub(super) fn request_permit_if_idle(&self, state: &mut State<Op, Outcome>, has_bodies: bool) {
         let is_exempt = self.to.group == GroupId::ROOT || self.to.is_exclusive;
@@ -106,6 +113,15 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
             LoadState::Waiting(kind) if !self.has_quorum() => self.stop_waiting(state, kind),
             LoadState::Admitted { .. } if !self.has_quorum() => state.load = LoadState::Done,
             _ => {}
+        }
+    }
+
+    /// Whether a message to the leader needs no permit.
+    pub(super) fn is_loaded(&self, state: &State<Op, Outcome>) -> bool {
+        match state.load {
+            LoadState::Idle(since) => !state.consumers.is_empty() || self.is_probably_loaded(since),
+            LoadState::Done => true,
+            LoadState::Postponed | LoadState::Waiting(_) | LoadState::Admitted { .. } => false,
         }
     }
 

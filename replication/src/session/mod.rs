@@ -6,15 +6,18 @@
 //!
 //! That state has four parts: `pending` holds the unanswered operations, `consumers` the receivers of deliveries,
 //! `leader_tracker` the node to talk to, and `load_permit` the wait for an idle queue to be loaded. `backpressure`
-//! tells publishers when to wait, and `activity` tells the node which sessions need ticks.
+//! tells publishers when to wait, and `activity` tells the node which sessions need ticks. `shortcuts` and
+//! `lookahead` serve polls, gets and small prefetches without a round of Raft for each message.
 
 mod activity;
 mod backpressure;
 mod consumers;
 mod leader_tracker;
 mod load_permit;
+mod lookahead;
 mod pending;
 mod receive;
+mod shortcuts;
 mod submit;
 
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
@@ -23,6 +26,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use warren_machine::QueueId;
+use warren_machine::queue::{self, LookaheadOp};
 use warren_raft::{GroupId, NodeId};
 
 pub(crate) use self::activity::SessionActivity;
@@ -31,9 +35,11 @@ pub(crate) use self::consumers::DeliveryTarget;
 pub use self::consumers::{ConsumerEnd, Delivery, Event, Mailbox};
 use self::leader_tracker::LeaderTracker;
 use self::load_permit::LoadState;
+use self::lookahead::Lookahead;
 use self::pending::PendingOps;
 pub use self::pending::StaleFlag;
 pub(crate) use self::pending::{Answer, ConfirmTarget, Payload};
+use self::shortcuts::PendingQueries;
 use crate::context::NodeContext;
 use crate::error::Unavailable;
 use crate::protocol::{Round, ToLeader, Wire};
@@ -56,6 +62,17 @@ impl Destination {
 
     pub(crate) fn replicas(&self) -> Arc<[NodeId]> {
         self.replicas.lock().clone()
+    }
+}
+
+/// What a session must understand of an operation. The defaults are for the catalog, which has no lookahead.
+pub(crate) trait Operation: Wire {
+    fn as_queue_op(&self) -> Option<&queue::Op> {
+        None
+    }
+
+    fn from_lookahead(_op: LookaheadOp) -> Option<Self> {
+        None
     }
 }
 
@@ -86,7 +103,9 @@ pub(crate) struct Session<Op, Outcome> {
 struct State<Op, Outcome> {
     tracker: LeaderTracker,
     pending: PendingOps<Op, Outcome>,
+    queries: PendingQueries,
     consumers: Consumers,
+    lookahead: Lookahead,
     load: LoadState,
     /// The group has been deleted.
     gone: bool,
@@ -102,12 +121,14 @@ impl<Op: Clone, Outcome: Clone + Answer> State<Op, Outcome> {
     }
 }
 
-impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
+impl<Op: Operation, Outcome: Wire + Answer> Session<Op, Outcome> {
     pub(crate) fn new(context: Arc<NodeContext>, activity: Arc<SessionActivity>, to: Destination) -> Arc<Self> {
         let state = State {
             tracker: LeaderTracker::new(to.replicas()[0]),
             pending: PendingOps::new(),
+            queries: PendingQueries::default(),
             consumers: Consumers::default(),
+            lookahead: Lookahead::default(),
             load: LoadState::Idle(None),
             gone: false,
             is_recovered: false,
@@ -142,6 +163,10 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
 
     fn is_in_transit_with(&self, leader: NodeId) -> bool {
         self.context.node.is_in_transit(leader, self.to.group) && self.has_quorum()
+    }
+
+    pub(crate) fn has_pending(&self) -> bool {
+        !self.state.lock().pending.is_empty()
     }
 
     pub(crate) fn has_pending_bodies(&self) -> bool {
@@ -198,6 +223,11 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
             state.load = LoadState::Done;
             state.pending.abandon();
             state.consumers.end_all(ConsumerEnd::Deleted);
+            state.lookahead = Lookahead::default();
+        }
+        self.advance_lookahead(state);
+        if state.gone || !state.tracker.is_attached() {
+            state.queries.fail_all();
         }
         if state.is_busy() && !state.is_listed {
             state.is_listed = true;

@@ -125,6 +125,11 @@ impl<Op: Clone, Outcome: Clone + Answer> PendingOps<Op, Outcome> {
         self.pending.iter().any(|pending| pending.payload.has_bodies())
     }
 
+    /// Whether the leader may be waiting for more, to share an entry. It never does so with a publish.
+    pub(super) fn may_be_held_back(&self) -> bool {
+        self.pending.back().is_some_and(|last| !last.payload.has_bodies())
+    }
+
     /// Marks all pending bodies as waiting for a group that cannot commit for now.
     pub(super) fn mark_stalled(&mut self) {
         for pending in &mut self.pending {

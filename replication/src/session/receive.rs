@@ -1,12 +1,13 @@
 //! How a session reacts to messages from the leader, to ticks, and to nodes that go up or down.
 
+use tokio::time::Instant;
 use warren_machine::QueueId;
 use warren_raft::{NodeId, PeerMessage};
 
-use super::{Answer, ConsumerEnd, Session, State};
+use super::{Answer, ConsumerEnd, Operation, Session, State};
 use crate::protocol::{self, Report, ToLeader, ToSession, Wire};
 
-impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
+impl<Op: Operation, Outcome: Wire + Answer> Session<Op, Outcome> {
     pub(crate) fn receive(&self, from: NodeId, message: PeerMessage) {
         let Some(head) = protocol::read::<ToSession<Outcome>>(&self.context, from, &message) else {
             // The operations stay pending, so none is skipped or confirmed.
@@ -20,14 +21,24 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
             // Deliveries are committed, so it does not matter who sends them, only that none is skipped.
             ToSession::Deliveries { boot, after, listed } if boot == self.context.origin.boot => {
                 if after <= state.consumers.received {
-                    state.consumers.deliver(listed, message.bodies);
+                    for (consumer, share) in state.consumers.take_new(listed, message.bodies) {
+                        if let Some(share) = state.lookahead.on_deliveries(consumer, share, Instant::now()) {
+                            state.consumers.pass_on(consumer, share);
+                        }
+                    }
                     state.tracker.on_deliveries();
                 } else {
                     state.tracker.on_gap(from);
                 }
             }
+            ToSession::Counts(query, counts) if query.boot == self.context.origin.boot => {
+                if counts.is_some() {
+                    state.load.note_loaded();
+                }
+                state.queries.answer(query.number, counts);
+            }
             // These are meant for an earlier round or boot.
-            ToSession::Report { .. } | ToSession::Deliveries { .. } => {}
+            ToSession::Report { .. } | ToSession::Deliveries { .. } | ToSession::Counts(..) => {}
         });
     }
 
@@ -40,6 +51,7 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
         state.load.release_permit();
         state.consumers.evict_below(report.evicted_below);
         state.consumers.time_out(report.timed_out);
+        state.lookahead.on_report(report.lookahead, report.progress.next);
         let has_progressed = state.pending.advance(report.progress);
         let has_just_attached = state.tracker.on_report(has_progressed);
         if has_just_attached {

@@ -6,11 +6,12 @@
 use std::sync::Arc;
 
 use tokio::sync::oneshot;
+use tokio::time::Instant;
 use warren_machine::ConsumerId;
 use warren_raft::Target;
 
 use super::pending::Waiter;
-use super::{Answer, ConfirmTarget, DeliveryTarget, Payload, Reply, Session, StaleFlag, State};
+use super::{Answer, ConfirmTarget, DeliveryTarget, Operation, Payload, Reply, Session, StaleFlag, State};
 use crate::error::Unavailable;
 use crate::protocol::{ToLeader, Wire};
 use crate::quorum_timeout::with_quorum_timeout_while;
@@ -19,7 +20,7 @@ use crate::quorum_timeout::with_quorum_timeout_while;
 /// stay pending, and would otherwise pile up for as long as clients retry.
 const PENDING_MAX: usize = 10_000;
 
-impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
+impl<Op: Operation, Outcome: Wire + Answer> Session<Op, Outcome> {
     /// Submits an operation that nobody waits for.
     pub(crate) fn tell(&self, op: Op) {
         self.with_state(|state| self.submit(state, op, Payload::default(), None));
@@ -101,11 +102,18 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
         self: &Arc<Self>,
     ) -> impl Future<Output = Result<Reply<Outcome>, Unavailable>> + use<Op, Outcome> {
         let (caller, outcome) = oneshot::channel();
-        let mut state = self.state.lock();
-        state.pending.notify_after_all(caller);
-        if !state.pending.is_empty() && state.load.may_send() {
-            self.send_without_bodies(state.tracker.target, &ToLeader::Nudge);
-        }
+        self.with_state(|state| {
+            // The queue would flag the messages of a lookahead that a stopping node has left behind.
+            if self.context.stopping.is_cancelled()
+                && let Some(end) = state.lookahead.end()
+            {
+                self.submit_for_lookahead(state, end);
+            }
+            state.pending.notify_after_all(caller);
+            if state.pending.may_be_held_back() && state.load.may_send() {
+                self.send_without_bodies(state.tracker.target, &ToLeader::Nudge);
+            }
+        });
         self.clone().await_reply(Some(outcome))
     }
 
@@ -139,13 +147,17 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
 
     /// Numbers an operation, and returns the number. If the operation cannot be sent now, it is sent once the session
     /// is attached and has its load permit.
-    fn submit(
+    pub(super) fn submit(
         &self,
         state: &mut State<Op, Outcome>,
         op: Op,
         mut payload: Payload,
         waiter: Option<Waiter<Outcome>>,
     ) -> u64 {
+        let number = state.pending.numbers().end;
+        if let Some(end) = op.as_queue_op().and_then(|op| state.lookahead.before_submit(op, number, Instant::now())) {
+            self.submit_for_lookahead(state, end);
+        }
         if !self.can_commit() {
             payload.mark_stalled();
         }

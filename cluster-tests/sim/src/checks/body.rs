@@ -24,6 +24,11 @@ pub(crate) fn is_large(message: u64) -> bool {
     of(message).len() > TestNode::SEGMENT_BYTES as usize
 }
 
+/// Whether the message's body is so small that many of them cost a run little.
+pub(crate) fn is_small(message: u64) -> bool {
+    of(message).len() < 200
+}
+
 /// The message's priority, which is derived from its number.
 pub(crate) fn priority_of(message: u64) -> u8 {
     scramble(message)[4] % 4

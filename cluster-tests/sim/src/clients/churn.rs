@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use amq_protocol::protocol::{AMQPClass, basic, queue};
-use rand::random_range;
+use rand::{random_bool, random_range};
 use tokio::time::sleep;
 
 use super::Clients;
@@ -25,7 +25,17 @@ async fn round(clients: &Clients, name: &str) -> Result<(), Broken> {
     user.call_in_time(method!(Confirm::confirm::Select)).await?;
     clients.stopping.run_until_cancelled(sleep(Duration::from_millis(random_range(0..1500)))).await;
     owner.call_in_time(method!(Queue::queue::Declare { queue: name })).await?;
-    owner.call_in_time(method!(Queue::queue::Bind { queue: name, exchange: EXCHANGE, routing_key: name })).await?;
+    let bind = method!(Queue::queue::Bind { queue: name, exchange: EXCHANGE, routing_key: name });
+    let is_bound_twice = random_bool(0.5);
+    if is_bound_twice {
+        // The second client may find the binding on its own node before the first has been answered.
+        let mut second = Connection::open(clients).await;
+        owner.send(bind.clone()).await?;
+        sleep(Duration::from_millis(random_range(0..50))).await;
+        second.call_in_time(bind).await?;
+    } else {
+        owner.call_in_time(bind).await?;
+    }
 
     let count = random_range(1..4);
     for _ in 0..count {
@@ -37,6 +47,9 @@ async fn round(clients: &Clients, name: &str) -> Result<(), Broken> {
     assert!(found.message_count == count, "promise 6: {name} has {} of {count} messages", found.message_count);
     assert!(!is_returned(&mut user, count).await?, "promise 5: a publish to {name} is returned after bind-ok");
 
+    if is_bound_twice {
+        owner.reply().await?;
+    }
     owner.call_in_time(method!(Queue::queue::Unbind { queue: name, exchange: EXCHANGE, routing_key: name })).await?;
     publish(&mut user, name).await?;
     assert!(is_returned(&mut user, count + 1).await?, "promise 5: a publish to {name} is routed after unbind-ok");

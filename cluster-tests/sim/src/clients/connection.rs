@@ -56,6 +56,8 @@ enum Incoming {
 
 pub(super) struct Connection {
     pub(super) id: ConnectionId,
+    /// How many messages it has published.
+    pub(super) published: u64,
     clients: Clients,
     stream: DuplexStream,
     input: BytesMut,
@@ -72,6 +74,7 @@ impl Connection {
             if let Some((id, stream)) = clients.client_network.connect() {
                 let mut connection = Self {
                     id,
+                    published: 0,
                     clients: clients.clone(),
                     stream,
                     input: BytesMut::new(),
@@ -115,6 +118,7 @@ impl Connection {
         body: Vec<u8>,
     ) -> Result<(), Broken> {
         let header = AMQPContentHeader { class_id: 60, body_size: body.len() as u64, properties };
+        self.published += 1;
         self.send(publish).await?;
         let mut frames = encode(&AMQPFrame::Header(CHANNEL, header));
         frames.extend(encode(&AMQPFrame::Body(CHANNEL, body)));
@@ -152,7 +156,8 @@ impl Connection {
         self.reply().await
     }
 
-    async fn reply(&mut self) -> Result<AMQPClass, Broken> {
+    /// Waits for the reply to a method that has been sent.
+    pub(super) async fn reply(&mut self) -> Result<AMQPClass, Broken> {
         loop {
             match self.receive().await? {
                 Incoming::Event(event) => self.events.push_back(event),

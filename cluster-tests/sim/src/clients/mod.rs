@@ -1,7 +1,7 @@
 //! The workload: AMQP clients that connect to random nodes, and record all that happens to them in the [`History`].
 //!
 //! [`Clients`] has a method for each stage of a run. `publisher` and `consumer` use the long-lived queues of
-//! `topology`, while `churn` and `temporary` make their own. All of them talk through a `connection` over the
+//! `topology`, while `churn`, `one_step` and `temporary` make their own. All of them talk through a `connection` over the
 //! `client_network`, and `idle_schedule` says when publishers and consumers pause.
 
 mod churn;
@@ -9,6 +9,7 @@ mod client_network;
 mod connection;
 mod consumer;
 mod idle_schedule;
+mod one_step;
 mod publisher;
 mod temporary;
 mod topology;
@@ -27,7 +28,7 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use self::client_network::ClientNetwork;
 use self::connection::{Connection, method};
 use self::idle_schedule::IdleSchedule;
-use self::topology::{DELAYING, EXPIRING, Topology, WIDE_SOURCE};
+use self::topology::{BACKLOG, DELAYING, EXPIRING, Topology, WIDE_SOURCE};
 pub(crate) use self::topology::{Order, Route};
 use crate::checks::History;
 
@@ -66,7 +67,16 @@ impl Clients {
         if random_bool(0.3) {
             all.spawn(temporary::run(self.clone()));
         }
+        if random_bool(0.3) {
+            all.spawn(one_step::run(self.clone()));
+        }
         for queue in self.topology.consumed() {
+            if queue == BACKLOG {
+                all.spawn(consumer::work_off_backlogs(self.clone()));
+                if random_bool(0.8) {
+                    continue;
+                }
+            }
             // A queue without consumers keeps a backlog for snapshots to carry, and shows any duplicate at the end.
             for _ in 0..random_range(0..=2) {
                 all.spawn(consumer::run(self.clone(), queue));

@@ -112,13 +112,23 @@ async fn commit_some(clients: &Clients) -> Result<(), Broken> {
 
 /// Publishes [`LARGE_MESSAGES`] to a wide fan-out, and waits for their confirms.
 pub(super) async fn publish_large(clients: &Clients) -> Result<(), Broken> {
+    let route = &WIDE_ROUTES[random_range(0..WIDE_ROUTES.len())];
+    publish_burst(clients, route, LARGE_MESSAGES, body::is_large).await
+}
+
+/// Publishes `count` messages at once, and waits for their confirms. It skips the numbers that are not `is_wanted`.
+pub(super) async fn publish_burst(
+    clients: &Clients,
+    route: &'static Route,
+    count: usize,
+    is_wanted: fn(u64) -> bool,
+) -> Result<(), Broken> {
     let mut connection = Connection::open(clients).await;
     connection.call_in_time(method!(Confirm::confirm::Select)).await?;
-    let route = &WIDE_ROUTES[random_range(0..WIDE_ROUTES.len())];
     let mut unconfirmed = BTreeMap::new();
-    while unconfirmed.len() < LARGE_MESSAGES {
+    while unconfirmed.len() < count {
         let (number, delay) = new_message(clients, &connection, route);
-        if body::is_large(number) {
+        if is_wanted(number) {
             unconfirmed.insert(unconfirmed.len() as u64 + 1, number);
             send(&mut connection, number, route, delay).await?;
         } else {

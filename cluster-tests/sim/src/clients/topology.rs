@@ -62,6 +62,10 @@ static ROUTES: [Route; 7] = [
     Route { exchange: DELAYING, key: "", queues: &[DUE], is_chain: false, order: Order::Any },
 ];
 
+/// A queue that is filled in bursts, and emptied by a consumer that is quick enough to earn a lookahead.
+pub(super) const BACKLOG: &str = "backlog";
+pub(super) static BACKLOG_ROUTE: Route = direct(&[BACKLOG], Order::Published);
+
 const WIDE: &str = "wide";
 const WIDE_QUEUES: [&str; 8] = ["wide-0", "wide-1", "wide-2", "wide-3", "wide-4", "wide-5", "wide-6", "wide-7"];
 /// A queue whose messages expire at once, and are dead-lettered to all the wide queues.
@@ -76,6 +80,7 @@ pub(super) static WIDE_ROUTES: [Route; 2] = [
 /// The routes that one run uses. They are few, so that each is busy enough for faults to hit messages in flight.
 pub(super) struct Topology {
     routes: Vec<&'static Route>,
+    has_backlog: bool,
 }
 
 impl Default for Topology {
@@ -84,7 +89,7 @@ impl Default for Topology {
         if random_bool(0.05) {
             routes.extend(&WIDE_ROUTES);
         }
-        Self { routes }
+        Self { routes, has_backlog: random_bool(0.25) }
     }
 }
 
@@ -95,7 +100,7 @@ impl Topology {
 
     /// The queues that have consumers.
     pub(super) fn consumed(&self) -> BTreeSet<&'static str> {
-        self.routes.iter().flat_map(|route| route.queues).copied().collect()
+        self.routes.iter().flat_map(|route| route.queues).copied().chain(self.has_backlog.then_some(BACKLOG)).collect()
     }
 
     pub(super) fn delays(&self) -> bool {

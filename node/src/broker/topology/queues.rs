@@ -43,7 +43,7 @@ impl Queue {
 
     /// The queue's counts, after all earlier operations of this node.
     async fn inspect(&self) -> Result<Counts, Error> {
-        self.handle.inspect().await.map_err(|error| self.explain(error))
+        self.handle.counts().await.map_err(|error| self.explain(error))
     }
 
     /// Takes the next message, which stays held until it is settled.

@@ -95,7 +95,9 @@ impl Window {
     pub(crate) fn sent(&mut self, bytes: usize, now: Instant) -> bool {
         self.in_flight_bytes += bytes;
         self.unasked_bytes += bytes;
-        let is_due = self.unasked_bytes >= self.bytes_max / 8;
+        // A window that has held nothing back needs few receipts, and each costs as much as a small message.
+        let parts = if self.was_used || !self.awaited.is_empty() { 8 } else { 2 };
+        let is_due = self.unasked_bytes >= self.bytes_max / parts;
         if is_due {
             self.await_receipt(now);
         }

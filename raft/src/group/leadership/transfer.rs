@@ -87,6 +87,7 @@ enum TransferError {
 
 async fn transfer(replica: &Replica, transferee: ReplicaId) -> Result<(), TransferError> {
     let mut status = replica.slot.status.subscribe();
+    let _no_follower_lags = replica.slot.quickest_follower.suspend();
     let caught_up = async {
         let change_lock = replica.change_lock.lock().await;
         let last = replica.last_index();

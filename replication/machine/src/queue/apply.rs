@@ -32,11 +32,13 @@ impl Queue {
         for leader_op in entry.leader_ops {
             self.apply_leader_op(leader_op);
         }
+        self.review_lookahead();
         for batch in entry.batches {
             self.apply_batch(batch, &mut bodies);
         }
         self.catch_up_on_deliveries();
         self.drop_overflow(time::ITEMS_PER_ENTRY_MAX);
+        self.review_lookahead();
     }
 
     /// Continues the requeues and deliveries that were put off. Version 1 puts off neither.
@@ -83,6 +85,7 @@ impl Queue {
                     self.drop_overflow_before_op();
                 }
                 let outcome = self.apply_op(origin.node, op, &mut bodies);
+                self.review_lookahead();
                 self.sessions.advance(origin.node, outcome.unwrap_or_else(|why| Some(Outcome::Refused(why))));
                 if !is_leaving {
                     self.dispatch();
@@ -95,7 +98,12 @@ impl Queue {
 
     fn apply_op(&mut self, node: NodeId, op: Op, bodies: impl BodySizes) -> Result<Option<Outcome>, Refusal> {
         self.expect_open()?;
+        // Another node cannot know how many messages have been handed out of a lookahead.
+        if op.removes_ready() || (op == Op::Inspect && self.node_with_head() != Some(node)) {
+            self.expect_head(node)?;
+        }
         match op {
+            Op::Lookahead(op) => self.apply_lookahead_op(node, op),
             Op::Settle(deliveries, how) => return Ok(self.settle_all(node, deliveries, how)),
             Op::Commit(settlements, options) => self.commit(node, settlements, &options, bodies)?,
             Op::Configure(settings) => {
@@ -141,7 +149,7 @@ impl Queue {
     }
 
     fn inspect(&mut self) -> Counts {
-        self.mark_used();
+        self.mark_polled();
         self.counts()
     }
 

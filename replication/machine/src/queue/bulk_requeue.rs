@@ -148,10 +148,12 @@ impl Queue {
         }
     }
 
-    /// The operations of `origin` below this number are applied, and their requeues are finished.
+    /// The operations of `origin` below this number are applied, their requeues are finished, and they wait for no
+    /// lookahead to end.
     pub fn finished_below(&self, origin: Origin) -> u64 {
         let Some(progress) = self.sessions.progress(origin) else { return 0 };
-        self.requeues.first_of(origin.node).map_or(progress.next, |pending| pending.operation)
+        let next = self.requeues.first_of(origin.node).map_or(progress.next, |pending| pending.operation);
+        self.first_waiting_for_lookahead(origin).map_or(next, |waiting| waiting.min(next))
     }
 
     /// What the leader reports to `origin` about its operations.

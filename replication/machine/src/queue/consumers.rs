@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::chunk_map::ChunkMap;
 use super::op::{CREDIT_BYTES, Refusal, Subscription, cost};
+use crate::version::Since;
 use crate::{ConsumerId, NodeId};
 
 pub(super) type Key = (NodeId, ConsumerId);
@@ -36,12 +37,15 @@ pub(super) struct Consumer {
     pub(super) credit_used: u64,
     subscription_rank: Rank,
     available_rank: Option<Rank>,
+    /// Its node's lookahead is overdue, so `held` may be too low.
+    #[serde(with = "Since::<2>")]
+    is_stopped: bool,
 }
 
 impl Consumer {
     fn can_take(&self) -> bool {
         let prefetch = u64::from(self.subscription.prefetch);
-        self.credit_used < CREDIT_BYTES && (prefetch == 0 || self.held < prefetch)
+        !self.is_stopped && self.credit_used < CREDIT_BYTES && (prefetch == 0 || self.held < prefetch)
     }
 }
 
@@ -52,6 +56,17 @@ impl Consumers {
 
     pub(super) fn on_node(&self, node: NodeId) -> impl Iterator<Item = Key> {
         self.all.iter_from((node, ConsumerId(0))).map(|(key, _)| key).take_while(move |&(of, _)| of == node)
+    }
+
+    pub(super) fn contains(&self, key: Key) -> bool {
+        self.all.get(key).is_some()
+    }
+
+    /// Stops or resumes the deliveries to all consumers of a node.
+    pub(super) fn set_stopped(&mut self, node: NodeId, is_stopped: bool) {
+        for key in self.on_node(node).collect::<Vec<_>>() {
+            self.update(key, |consumer| consumer.is_stopped = is_stopped);
+        }
     }
 
     /// Whether the present consumers rule out a new one, because it or one of them is exclusive.
@@ -69,7 +84,14 @@ impl Consumers {
             self.by_subscription.insert(subscription_rank, key);
             self.all.insert(
                 key,
-                Consumer { subscription, held: 0, credit_used: 0, subscription_rank, available_rank: None },
+                Consumer {
+                    subscription,
+                    held: 0,
+                    credit_used: 0,
+                    subscription_rank,
+                    available_rank: None,
+                    is_stopped: false,
+                },
             );
             self.update(key, |_| {});
         }

@@ -9,7 +9,7 @@ use super::lifetime::ConsumerEnd;
 use super::message::Deadline;
 use super::quorum::RequeuedBy;
 use super::{
-    CREDIT_BYTES, Counts, Holder, Message, Outcome, Queue, Reason, RetryAfter, Settlement, Stored, Subscription,
+    CREDIT_BYTES, Counts, Holder, Message, Outcome, Queue, Reason, RetryAfter, Settlement, Stored, Subscription, Taker,
     Timeout, UnackedDelivery,
 };
 use crate::{ConsumerId, DeliveryId, MessageId, NodeId, Origin, Version};
@@ -46,6 +46,9 @@ impl Queue {
     }
 
     pub(super) fn next_consumer(&self) -> Option<Key> {
+        if self.node_with_head().is_some() {
+            return None;
+        }
         if self.settings.single_active_consumer { self.consumers.active() } else { self.consumers.next_in_turn() }
     }
 
@@ -81,7 +84,7 @@ impl Queue {
     }
 
     pub(super) fn get(&mut self, node: NodeId, consumer: ConsumerId) -> Option<Counts> {
-        self.mark_used();
+        self.mark_polled();
         let message = self.ready.first_unexpired(self.now)?;
         self.ready.remove(&message);
         self.totals.fetched += 1;
@@ -89,11 +92,37 @@ impl Queue {
         Some(self.counts())
     }
 
-    /// Records a delivery as unacked.
-    fn hold(&mut self, (node, consumer): Key, subscription: Subscription, message: Message) {
+    /// Records that a node has handed out a message from its lookahead.
+    pub(super) fn record_take(&mut self, node: NodeId, taker: Taker, delivery: DeliveryId, message: Message) {
+        match taker {
+            Taker::Consumer(consumer) if self.consumers.contains((node, consumer)) => {
+                let subscription = self.consumers.serve((node, consumer), message.stored.size);
+                self.totals.delivered += 1;
+                self.hold_as(delivery, (node, consumer), subscription, message);
+            }
+            // The consumer has ended, which its node did not know yet.
+            Taker::Consumer(_) => self.make_ready(Message { returns: message.returns.flagged(), ..message }),
+            Taker::Get(getter) => {
+                self.mark_used();
+                self.totals.fetched += 1;
+                self.hold_as(delivery, (node, getter), Subscription::default(), message);
+            }
+        }
+    }
+
+    /// Records a new delivery as unacked.
+    fn hold(&mut self, key @ (node, _): Key, subscription: Subscription, message: Message) {
+        if let Some(lookahead) = &mut self.lookahead {
+            lookahead.note_other_delivery();
+        }
+        let delivery = self.unacked.next_id(node, self.delivery_floor);
+        self.hold_as(delivery, key, subscription, message);
+    }
+
+    fn hold_as(&mut self, delivery: DeliveryId, (node, consumer): Key, subscription: Subscription, message: Message) {
         let settle_by = self.time_limit_ms(subscription).map(|limit| Deadline::after(self.now, limit));
         self.totals.redelivered += u64::from(message.returns.is_flagged());
-        let delivery = self.unacked.hold(node, UnackedDelivery { consumer, message, settle_by }, self.delivery_floor);
+        self.unacked.hold(node, delivery, UnackedDelivery { consumer, message, settle_by });
         if self.version >= Version::V2 && !message.returns.is_flagged() {
             self.latest_consumer.record((node, consumer), delivery);
         }
@@ -110,6 +139,9 @@ impl Queue {
     /// Removes a delivery from the unacked, and frees its place in its consumer's prefetch.
     pub(super) fn release(&mut self, node: NodeId, delivery: DeliveryId) -> Option<UnackedDelivery> {
         let held = self.unacked.release(node, delivery)?;
+        if let Some(lookahead) = &mut self.lookahead {
+            lookahead.forget(node, delivery, held.message.stored);
+        }
         if delivery > self.evicted_through(node) {
             // Saturates, because a get may have used the same consumer id, and gets are not counted.
             self.consumers.update((node, held.consumer), |consumer| consumer.held = consumer.held.saturating_sub(1));
@@ -167,7 +199,8 @@ impl Queue {
     /// Requeues a delivery that never reached a client. That counts towards no limit.
     pub(super) fn requeue_unseen(&mut self, node: NodeId, delivery: DeliveryId) {
         let Some(UnackedDelivery { consumer, mut message, .. }) = self.release(node, delivery) else { return };
-        if self.version >= Version::V2 && self.latest_consumer.is_overtaken((node, consumer), delivery) {
+        let is_overtaken = self.latest_consumer.is_overtaken((node, consumer), delivery);
+        if self.version >= Version::V2 && (is_overtaken || self.has_sent_ahead()) {
             message.returns = message.returns.flagged();
         }
         self.make_ready(message);
@@ -256,6 +289,7 @@ impl Queue {
     /// Ends a node's consumers, and requeues its deliveries. It is unknown which of them reached a client, so all count
     /// as seen.
     pub(super) fn evict(&mut self, node: NodeId, next: u64) {
+        self.abandon_lookahead(Some(node));
         // Earlier requeues go first, because they know which deliveries never reached a client.
         self.continue_requeues();
         let holder = self.unacked.entry(node);

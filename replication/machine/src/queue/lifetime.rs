@@ -78,7 +78,7 @@ impl Queue {
     /// Seals the queue if the conditions of a delete hold. Returns the counts from before.
     pub(super) fn seal_if(&mut self, if_empty: bool, if_unused: bool) -> Result<Counts, Refusal> {
         let found = self.counts();
-        if if_empty && found.ready + found.delayed > 0 {
+        if if_empty && (found.ready + found.delayed > 0 || self.has_sent_ahead()) {
             return Err(Refusal::NotEmpty);
         }
         if if_unused && found.consumers > 0 {
@@ -116,7 +116,7 @@ impl Queue {
     }
 
     pub(super) fn mark_used(&mut self) {
-        self.used_at = Some(self.now);
+        self.used_at = self.used_at.max(Some(self.now));
     }
 
     pub(super) fn mark_durable(&mut self) {
@@ -166,7 +166,7 @@ impl Queue {
         if let Some(limit_ms) = self.unused_limit_ms() {
             unused_ms = unused_ms.min(limit_ms.saturating_sub(LEFT_AFTER_OUTAGE_MS_MIN));
         }
-        self.used_at = Some(Timestamp(ended_at.0 - unused_ms));
+        self.used_at = Some(used_at.max(Timestamp(ended_at.0 - unused_ms)));
     }
 
     pub(super) fn after_consumer_ended(&mut self, end: ConsumerEnd) {

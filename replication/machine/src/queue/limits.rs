@@ -111,7 +111,7 @@ impl Queue {
     /// What counts against the limits when a new message can be refused.
     fn load(&self, sender: Sender) -> Load {
         if self.version >= Version::V2 {
-            self.ready.load() + self.delayed.load() + self.blocked_load(sender)
+            self.ready_load() + self.delayed.load() + self.blocked_load(sender)
         } else {
             self.ready.load() + self.delayed.scheduled()
         }
@@ -158,15 +158,19 @@ impl Queue {
         }
     }
 
-    fn exceeds_limits(&self, Load { messages, body_bytes }: Load) -> bool {
+    pub(super) fn exceeds_limits(&self, Load { messages, body_bytes }: Load) -> bool {
         let over = |max: Option<u64>, used| max.is_some_and(|max| used > max);
         over(self.settings.length_max, messages) || over(self.settings.bytes_max, body_bytes)
     }
 
-    /// Whether a `drop-head` queue is over its limits.
-    pub(super) fn must_drop_head(&self) -> bool {
+    pub(super) fn is_over_drop_head_limit(&self) -> bool {
         let delayed = if self.version >= Version::V2 { self.delayed.load() } else { Load::default() };
-        self.settings.overflow == Overflow::DropHead && self.exceeds_limits(self.ready.load() + delayed)
+        self.settings.overflow == Overflow::DropHead && self.exceeds_limits(self.ready_load() + delayed)
+    }
+
+    /// Whether a `drop-head` queue is over its limits, and its head is not in a lookahead.
+    pub(super) fn must_drop_head(&self) -> bool {
+        self.is_over_drop_head_limit() && self.node_with_head().is_none()
     }
 
     /// Dead-letters or drops up to `max` messages that are over the limits, and drops up to `max` such dead letters.

@@ -73,10 +73,12 @@ impl Queue {
             Part::Ready => {
                 let priority = u8::try_from(major).ok().map(|rank| u8::MAX - rank);
                 let ready = priority.into_iter().flat_map(move |it| self.ready.iter_from(it, MessageId(minor), newest));
-                Box::new(ready.map(Listed::ready))
+                let sent_ahead = self.lookahead_messages().map(Listed::ready).filter(move |it| it.position() >= from);
+                Box::new(sent_ahead.merge_by(ready.map(Listed::ready), |a, b| a.position() < b.position()))
             }
             Part::Unacked => {
                 let held = self.unacked.iter_from(NodeId(major), DeliveryId(minor));
+                let held = held.filter(|&(node, id, _)| !self.is_in_lookahead(node, id));
                 Box::new(held.map(|(node, id, message)| Listed { message, place: Location::Unacked(node, id) }))
             }
             Part::Delayed => {
@@ -93,15 +95,16 @@ impl Queue {
 
     /// The messages among `ids` that are ready, each once and in the order of delivery.
     pub fn find_ready(&self, ids: &[MessageId]) -> Vec<Listed> {
-        let found = ids.iter().filter_map(|&id| self.ready.get(id)).map(Listed::ready);
+        let sent_ahead = self.lookahead_messages().filter(|message| ids.contains(&message.stored.id));
+        let found = ids.iter().filter_map(|&id| self.ready.get(id)).chain(sent_ahead).map(Listed::ready);
         found.sorted_by_key(Listed::position).dedup().collect()
     }
 
     /// How much one part holds.
     pub fn load_of(&self, part: Part) -> Load {
         match part {
-            Part::Ready => self.ready.load(),
-            Part::Unacked => self.unacked.load(),
+            Part::Ready => self.ready_load(),
+            Part::Unacked => self.unacked_load(),
             Part::Delayed => self.delayed.load(),
             Part::Waiting => self.outbox.load(),
         }

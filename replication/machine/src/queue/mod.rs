@@ -43,7 +43,7 @@
 //! - A live message is in exactly one place: ready, delayed, unacked on one node, or in the outbox.
 //! - No message is ready while a consumer can take one. There are two exceptions, and in both the queue asks for
 //!   another entry at once: the next message has expired and is yet to be removed, or the entry has reached its limit
-//!   of work.
+//!   of work. Besides, a node with a lookahead hands out the next messages itself.
 //! - Nothing happens before its deadline, and no message is delivered after it has expired.
 //! - Deliveries that are not flagged as redelivered reach clients in the queue's order.
 //! - Equal entries give equal states on every replica, whether or not a replica was loaded from a checkpoint.
@@ -59,6 +59,7 @@
 //! | The defaults of quorum queues | `quorum.rs`, `back.rs` |
 //! | Messages come in | `enqueue.rs`, `limits.rs`, `dedup.rs` |
 //! | Messages go out and come back | `delivery.rs`, `consumers.rs`, `bulk_requeue.rs`, `order.rs` |
+//! | Shortcuts for clients that take one step at a time | `lookahead.rs`, `polling.rs` |
 //! | The four places of a message | `ready.rs`, `delayed.rs`, `unacked.rs`, `outbox.rs` |
 //! | Deadlines, and the end of a queue | `time.rs`, `lifetime.rs` |
 //! | Operators' actions and views | `purge.rs`, `moves.rs`, `listing.rs`, `stats.rs`, `enqueue_times.rs` |
@@ -84,11 +85,13 @@ mod leader_op;
 mod lifetime;
 mod limits;
 mod listing;
+mod lookahead;
 mod message;
 mod moves;
 mod op;
 mod order;
 mod outbox;
+mod polling;
 mod purge;
 mod quorum;
 mod ready;
@@ -121,6 +124,10 @@ pub use self::leader_op::LeaderOp;
 use self::lifetime::SinceSubscribe;
 pub use self::limits::Blockage;
 pub use self::listing::{Listed, Location, Part, Position};
+pub use self::lookahead::{
+    LOOKAHEAD_CONSUMERS_MAX, LOOKAHEAD_MESSAGES_MAX, LOOKAHEAD_MS, LookaheadOp, LookaheadStatus, Priorities, Taker,
+};
+use self::lookahead::{Lookahead, NextLookahead};
 pub use self::message::{Message, RequeueCount, Stored};
 pub use self::op::{
     CREDIT_BYTES, Counts, EnqueueOptions, Fingerprint, Op, Outcome, Reason, Refusal, Settlement, Subscription, Timeout,
@@ -194,6 +201,10 @@ pub struct Queue {
     /// See [`Self::raise_earlier_messages`].
     #[serde(with = "Since::<2>")]
     raised_through: Option<MessageId>,
+    #[serde(with = "Since::<2>")]
+    lookahead: Option<Box<Lookahead>>,
+    #[serde(with = "Since::<2>")]
+    next_lookahead: NextLookahead,
     /// Meaningful only during `apply`.
     #[serde(skip)]
     entry: Unstored<EntryContext>,
@@ -225,12 +236,22 @@ impl Queue {
     /// The numbers of messages and consumers.
     pub fn counts(&self) -> Counts {
         Counts {
-            ready: self.ready.len(),
+            ready: self.ready_load().messages,
             consumers: self.consumers.len(),
             delayed: self.delayed.len(),
             leaving: self.outbox.load().messages,
             unroutable: self.outbox.unroutable(),
         }
+    }
+
+    /// What clients see as ready.
+    fn ready_load(&self) -> Load {
+        self.ready.load() + self.lookahead_load()
+    }
+
+    /// What clients see as unacked.
+    fn unacked_load(&self) -> Load {
+        self.unacked.load() - self.lookahead_load()
     }
 
     /// The latest revision of its settings that the queue has received from the catalog.

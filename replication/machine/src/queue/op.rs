@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use sha2::{Digest, Sha256};
 
-use super::{Offer, Receipt, Settings};
+use super::{LookaheadOp, Offer, Receipt, Settings};
 use crate::version::{NewUnitVariant, NewVariant};
 use crate::{ConsumerId, DeliveryId, MessageId, NodeId, Origin, QueueId, Timestamp};
 
@@ -102,11 +102,18 @@ pub enum Op {
     },
     /// Drops ready messages without dead-lettering them. Others are skipped, and the caller limits their number.
     Delete(#[serde(with = "NewVariant::<2>")] Vec<MessageId>),
+    /// Gets messages ahead of time, or says what has become of them.
+    Lookahead(#[serde(with = "NewVariant::<2>")] LookaheadOp),
 }
 
 impl Op {
     pub(super) fn ends_consumer(&self) -> bool {
         matches!(self, Self::Cancel { .. } | Self::Abandon { .. })
+    }
+
+    /// Whether the operation may remove any of the ready messages.
+    pub(super) fn removes_ready(&self) -> bool {
+        matches!(self, Self::Get(_) | Self::Purge | Self::Move { .. } | Self::Delete(_) | Self::Seal { .. })
     }
 
     /// How many of the entry's bodies belong to this operation.
@@ -272,4 +279,8 @@ pub enum Refusal {
     #[error("stale")]
     #[serde(with = "NewUnitVariant::<2>")]
     Stale,
+    /// The first messages were in another node's lookahead. That has ended by the time that this answer arrives.
+    #[error("try again")]
+    #[serde(with = "NewUnitVariant::<2>")]
+    TryAgain,
 }

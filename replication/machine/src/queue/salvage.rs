@@ -10,6 +10,7 @@ impl Queue {
     /// Drops the messages whose bodies are `lost`, wherever they are, without dead-lettering them.
     pub fn forget(&mut self, lost: impl Fn(MessageId) -> bool) {
         self.entry.0 = EntryContext::default();
+        self.abandon_lookahead(None);
         for stored in self.messages().filter(|it| lost(it.id)).collect::<Vec<_>>() {
             self.dedup_keys.forget(stored.id);
         }

@@ -183,6 +183,7 @@ impl Queue {
 
     /// Replaces the settings, and resets the state that depends on those that change.
     pub(super) fn configure(&mut self, settings: Settings) {
+        self.ask_to_end_lookahead();
         let key_lifetime = |it: &Settings| (it.deduplication.is_some(), it.frees_keys_with_messages());
         if key_lifetime(&settings) != key_lifetime(&self.settings) {
             self.dedup_keys = DedupKeys::default();

@@ -1,6 +1,6 @@
 //! The number and the size of a set of messages.
 
-use std::ops::Add;
+use std::ops::{Add, Sub};
 
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +20,14 @@ impl Add for Load {
 
     fn add(self, other: Self) -> Self {
         Self { messages: self.messages + other.messages, body_bytes: self.body_bytes + other.body_bytes }
+    }
+}
+
+impl Sub for Load {
+    type Output = Self;
+
+    fn sub(self, part: Self) -> Self {
+        Self { messages: self.messages - part.messages, body_bytes: self.body_bytes - part.body_bytes }
     }
 }
 

@@ -74,8 +74,8 @@ impl Queue {
     pub fn stats(&self) -> QueueStats {
         let oldest = self.ready.oldest().into_iter().chain(self.unacked.oldest_of_each_node()).min();
         QueueStats {
-            ready: self.ready.load(),
-            unacked: self.unacked.load(),
+            ready: self.ready_load(),
+            unacked: self.unacked_load(),
             delayed: self.delayed.load(),
             waiting: self.outbox.load(),
             stored_bytes: self.live_bytes(),

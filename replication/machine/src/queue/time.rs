@@ -28,6 +28,8 @@ enum Timer {
     Timeout(NodeId, DeliveryId),
     /// The queue has been unused for too long.
     Unused,
+    /// A node has neither renewed nor ended its lookahead.
+    Lookahead,
 }
 
 impl Queue {
@@ -103,6 +105,7 @@ impl Queue {
                 Timer::Release => self.release_one(),
                 Timer::Timeout(node, delivery) => self.time_out(node, delivery),
                 Timer::Unused => self.seal(),
+                Timer::Lookahead => self.time_out_lookahead(),
             }
             self.dispatch();
         }
@@ -119,6 +122,7 @@ impl Queue {
             self.delayed.next_due(self.ahead_ms).map(|deadline| (deadline, Timer::Release)),
             self.unacked.next_timeout().map(|(deadline, node, delivery)| (deadline, Timer::Timeout(node, delivery))),
             self.unused_deadline().map(|deadline| (deadline, Timer::Unused)),
+            self.lookahead_deadline().map(|deadline| (deadline, Timer::Lookahead)),
         ];
         timers.into_iter().flatten().min()
     }

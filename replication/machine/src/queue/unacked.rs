@@ -141,17 +141,21 @@ impl Unacked {
         deliveries
     }
 
-    /// Adds a delivery, with an id above the node's last and above `floor`.
-    pub(super) fn hold(&mut self, node: NodeId, held: UnackedDelivery, floor: u64) -> DeliveryId {
-        let holder = self.nodes.entry(node).or_default();
+    /// Takes an id for a new delivery, above the node's last and above `floor`.
+    pub(super) fn next_id(&mut self, node: NodeId, floor: u64) -> DeliveryId {
+        let holder = self.entry(node);
         holder.last_delivery.0 = holder.last_delivery.0.max(floor) + 1;
-        holder.held.by_id.insert(holder.last_delivery, held);
-        holder.held.by_consumer.insert((held.consumer, holder.last_delivery), ());
+        holder.last_delivery
+    }
+
+    pub(super) fn hold(&mut self, node: NodeId, delivery: DeliveryId, held: UnackedDelivery) {
+        let deliveries = &mut self.entry(node).held;
+        deliveries.by_id.insert(delivery, held);
+        deliveries.by_consumer.insert((held.consumer, delivery), ());
         if let Some(deadline) = held.settle_by {
-            self.timeouts.insert((deadline, node, holder.last_delivery), ());
+            self.timeouts.insert((deadline, node, delivery), ());
         }
         self.size.count_in(held.message.stored);
-        holder.last_delivery
     }
 
     pub(super) fn release(&mut self, node: NodeId, delivery: DeliveryId) -> Option<UnackedDelivery> {

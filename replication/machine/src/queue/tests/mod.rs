@@ -11,6 +11,7 @@ mod growth;
 mod handoff;
 mod lifetime;
 mod limits;
+mod lookahead;
 mod model;
 mod moves;
 mod order;

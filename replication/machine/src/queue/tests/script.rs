@@ -10,6 +10,10 @@
 //! - `ahead 7` writes an entry. It and all later entries say that the time of day is 7 ms behind their timestamps.
 //! - `blocked chain=2`, `no-exchange` and `unblocked` write an entry. It and all later entries report that of the
 //!   outbox.
+//! - `fill c9 3 for=1` asks for a lookahead of three messages under the id 9, for one consumer. `take d2 c1` hands one to a
+//!   consumer, `take d2 c1 get` to a get, and `end c9` gives the rest back.
+//! - `poll` writes no entry. It shows the counts if the leader could answer with them.
+//! - `answered` writes no entry. It says whether the node has been told of all its operations.
 //! - `list ready` writes no entry. It pages through a part, two messages at a time.
 
 use std::collections::BTreeMap;
@@ -133,6 +137,15 @@ impl Runner {
                 return self.apply_leader_ops(vec![self.parse_leader_op(verb, Words(rest))]);
             }
             "list" => return self.list(rest),
+            "poll" => {
+                let counts = self.queue.counts_without_entry(NodeId(node), self.now);
+                return counts.map_or("needs an entry".to_owned(), |counts| self.describe(&Outcome::Counts(counts)));
+            }
+            "answered" => {
+                let next = session.next;
+                let origin = self.origin(node);
+                return (self.queue.finished_below(origin) == next).to_string();
+            }
             "offer" => {
                 let items = bodies.iter().map(|body| Words(body).option("number").unwrap()).zip(options).collect();
                 let offer = Offer { source: QueueId(1), catalog_index: 0, moved: Words(rest).has("moved"), items };
@@ -224,6 +237,16 @@ impl Runner {
             "abandon" => Op::Abandon { consumer: consumer(), passed_on: DeliveryId(numbers[1]) },
             "pause" => Op::Pause { consumer: consumer(), passed_on: DeliveryId(numbers[1]) },
             "get" => Op::Get(consumer()),
+            "fill" => Op::Lookahead(LookaheadOp::Fill {
+                id: consumer(),
+                messages: numbers[1].try_into().unwrap(),
+                consumers: words.option("for").unwrap_or(0),
+            }),
+            "take" => {
+                let taker = if words.has("get") { Taker::Get } else { Taker::Consumer };
+                Op::Lookahead(LookaheadOp::Take(DeliveryId(numbers[0]), taker(ConsumerId(numbers[1]))))
+            }
+            "end" => Op::Lookahead(LookaheadOp::End(consumer())),
             "inspect" => Op::Inspect,
             "purge" => Op::Purge,
             "move" => {
