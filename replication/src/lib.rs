@@ -21,7 +21,7 @@
 //! | `protocol`, `rpc` | What sessions and leaders say to each other; one-off requests between nodes |
 //! | `context` | The Raft node, its view of the cluster, and the sending of messages |
 //! | `unreadable`, `error` | Logs messages that cannot be decoded; why an operation failed |
-//! | `codec`, `ids`, `long_work`, `quorum_timeout`, `rewriter` | Formats, ids, long decoding, time limits, and what the broker must provide |
+//! | `codec`, `ids`, `long_work`, `quorum_timeout`, `rewriter` | Formats, ids, limits, and what the broker provides |
 //!
 //! A lower layer calls a higher one through three traits only: `GroupOwner` for messages to this node, `QueueListener`
 //! for the catalog's changes to queues, and `QueueTable` for one queue's use of another.

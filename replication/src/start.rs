@@ -164,6 +164,7 @@ async fn announce_boot(cluster: Cluster, upgrader: Upgrader) {
     replicas.delete_moved();
     replicas.expect_replicas();
     is_announced.cancel();
+    replicas.delete_unlisted().await;
     let last_queue = catalog.snapshot().queues().map(|queue| queue.id.0).max().unwrap_or_default();
     context.node.groups_known_up_to(GroupId(last_queue)).await;
 }

@@ -1,7 +1,7 @@
 //! Puts three Warren nodes and then three RabbitMQ nodes under the same loads, on loopback. `make bench` runs it.
 //!
-//! `loads` says what is measured, with `warren bench` or in `steps`, and `rabbitmq` starts the other broker. The results are printed as a table, and
-//! `chart` draws them.
+//! `loads` says what is measured, with `warren bench` or in `steps`, and `rabbitmq` starts the other broker. The
+//! results are printed as a table, and `chart` draws them.
 
 mod chart;
 mod loads;

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::thread;
 
 /// A few seeds for breadth, and every seed that has ever failed.
-const SEEDS: &str = "1-4 12 22 23 28 171 507 685 1369 1854 4514 10233 30052 30145 30235 30943 30986 31335 31976 32438 32462 32738 33891 34148 100813 122791 123103 123834";
+const SEEDS: &str = "1-4 12 22 23 28 40 171 507 685 1369 1854 4514 10233 30052 30145 30235 30943 30986 31335 31976 32438 32462 32738 33891 34148 100813 122791 123103 123834";
 
 fn simulation() -> Command {
     Command::new(env!("CARGO_BIN_EXE_warren-sim"))

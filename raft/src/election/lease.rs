@@ -5,8 +5,8 @@
 //! outlasts the leader. So the lease is made endless, and released when the failure detector says so.
 //!
 //! That is safe. Votes and the comparison of logs protect the data. The lease protects only reads that rely on it, and
-//! Warren's have a [lease of their own](crate::group::read_lease). The call below is not meant for this purpose, so openraft is pinned to one release, and the
-//! failover tests fail if the call stops working.
+//! Warren's have a [lease of their own](crate::group::read_lease). The call below is not meant for this purpose, so
+//! openraft is pinned to one release, and the failover tests fail if the call stops working.
 
 use openraft::raft::TransferLeaderRequest;
 

@@ -146,9 +146,9 @@ impl HeldAppend {
 
     /// Called when the append is due. `acknowledged` is the last entry that any follower has acknowledged.
     ///
-    /// If the other follower is what a commit waits for, the next commit gets more time. Otherwise a group whose commits
-    /// always take longer than [`LATE_MIN`] would never learn that. If it waits for the leader's own disk, this follower
-    /// can stand in for that, so the next gets less.
+    /// If the other follower is what a commit waits for, the next commit gets more time. Otherwise a group whose
+    /// commits always take longer than [`LATE_MIN`] would never learn that. If it waits for the leader's own disk, this
+    /// follower can stand in for that, so the next gets less.
     pub(super) fn learn_from_wait(&mut self, acknowledged: Option<LogId>, now: Instant) {
         let Some(Held { append, uncommitted_since: Some(since), .. }) = &self.held else { return };
         let waits_for_leader = acknowledged > append.leader_commit;

@@ -83,7 +83,8 @@ impl ReadGrants {
         recent.push_back((now, group));
     }
 
-    /// Waits until the group's leases have ended. Call it after the new vote is in the log, so that no more are granted.
+    /// Waits until the group's leases have ended. Call it after the new vote is in the log, so that no more are
+    /// granted.
     pub(super) async fn await_end(&self, group: GroupId) {
         let latest = self.recent.lock().iter().rev().find(|&&(_, of)| of == group).map(|&(granted_at, _)| granted_at);
         let end = latest.unwrap_or(self.started_at) + DURATION_FOR_VOTERS;

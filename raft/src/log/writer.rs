@@ -15,8 +15,8 @@ use crate::fs::{File, is_full};
 /// How long records that nobody waits for may stay in memory, and how soon an empty frame follows a burst.
 pub(super) const LINGER: Duration = Duration::from_millis(100);
 
-/// A file system must sync its own records too when a block is written for the first time, which makes a small write take
-/// almost twice as long. So in a new segment, a frame up to this size writes zeros over the blocks that follow it.
+/// A file system must sync its own records too when a block is written for the first time, which makes a small write
+/// take almost twice as long. So in a new segment, a frame up to this size writes zeros over the blocks that follow it.
 const SMALL_FRAME_BYTES_MAX: u32 = 16 << 10;
 static ZEROS: [u8; 128 << 10] = [0; 128 << 10];
 

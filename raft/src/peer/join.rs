@@ -20,8 +20,8 @@ const POLL: Duration = Duration::from_millis(20);
 /// How long an empty node listens before it may bootstrap. Members keep calling the address of a member that is down,
 /// so a wiped node hears from them in this time, even if it lists none of them.
 pub(super) const LISTEN_FIRST: Duration = Duration::from_millis(700);
-/// The same for three or more empty nodes together. The longer time also covers members of release 0.1.0, which call only
-/// twice a second, and so many nodes are hardly wiped at once in the middle of an upgrade.
+/// The same for three or more empty nodes together. The longer time also covers members of release 0.1.0, which call
+/// only twice a second, and so many nodes are hardly wiped at once in the middle of an upgrade.
 const LISTEN_FIRST_TOGETHER: Duration = Duration::from_millis(300);
 /// Nodes start at about the same time, so only a wait that is longer than this is logged.
 const QUIET_PERIOD: Duration = Duration::from_secs(5);

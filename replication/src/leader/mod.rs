@@ -4,8 +4,8 @@
 //! [`run`] switches between those two roles. `leadership` is the leader's loop: it gathers operations in
 //! `entry_builder`, stamps each entry by `clock`, proposes it, and reports the outcomes. `delivery` sends the
 //! deliveries to each session, within `delivery_permit`. `queries` are answered without an entry. `background` runs
-//! a queue's hand-offs beside the leader, and `settings_rate` spreads out policy changes. `group_machine` is the trait through which all of them use the catalog
-//! or a queue.
+//! a queue's hand-offs beside the leader, and `settings_rate` spreads out policy changes. `group_machine` is the trait
+//! through which all of them use the catalog or a queue.
 
 mod background;
 mod clock;

@@ -52,11 +52,13 @@ impl ReplicaTable {
     pub(crate) async fn follow_catalog(self: &Arc<Self>) {
         let deleted: Vec<_> = {
             let catalog = self.services.catalog.set_listener(self.clone());
-            let is_deleted = |&group: &GroupId| group != GroupId::ROOT && catalog.was_deleted(QueueId(group.0));
-            self.context.node.stored_groups().into_iter().filter(is_deleted).collect()
+            let groups = self.context.node.stored_groups().into_iter().filter(|&group| group != GroupId::ROOT);
+            let stored: Vec<_> = groups.map(|group| QueueId(group.0)).collect();
+            self.set_unlisted(stored.iter().copied().filter(|&id| !catalog.has_issued(id)).collect());
+            stored.into_iter().filter(|&id| catalog.was_deleted(id)).collect()
         };
-        for group in deleted {
-            self.recovery.remove_replica(QueueId(group.0)).await;
+        for id in deleted {
+            self.recovery.remove_replica(id).await;
         }
     }
 

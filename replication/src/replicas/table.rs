@@ -3,7 +3,7 @@
 //! The table is locked by callers that already hold the catalog's lock or a session's. So nothing here takes either of
 //! those under the table's lock.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -46,6 +46,8 @@ pub(crate) struct ReplicaTable {
 struct State {
     entries: BTreeMap<QueueId, ReplicaEntry>,
     load_queue: LoadQueue,
+    /// The stored replicas of queues that this node's catalog has not known since the start, having lost entries.
+    unlisted: BTreeSet<QueueId>,
 }
 
 /// What was selected from some consecutive queues.
@@ -142,7 +144,7 @@ impl ReplicaTable {
 
     /// Returns `None` if the table has no such queue.
     fn change<T>(&self, id: QueueId, change: impl FnOnce(&mut ReplicaEntry, &mut LoadQueue) -> T) -> Option<T> {
-        let State { entries, load_queue } = &mut *self.state.write();
+        let State { entries, load_queue, .. } = &mut *self.state.write();
         entries.get_mut(&id).map(|entry| change(entry, load_queue))
     }
 
@@ -218,6 +220,21 @@ impl ReplicaTable {
         }
     }
 
+    /// Records the stored replicas that are newer than the catalog.
+    pub(super) fn set_unlisted(&self, ids: BTreeSet<QueueId>) {
+        self.state.write().unlisted = ids;
+    }
+
+    /// Deletes the stored replicas of queues whose whole life the catalog has skipped, by catching up from a
+    /// checkpoint. The catalog must be newer than this boot.
+    pub(crate) async fn delete_unlisted(&self) {
+        let unlisted = std::mem::take(&mut self.state.write().unlisted);
+        let catalog = self.services.catalog.snapshot();
+        for id in unlisted.into_iter().filter(|&id| catalog.was_deleted(id)) {
+            self.recovery.remove_replica(id).await;
+        }
+    }
+
     /// Tells Raft which groups have a replica here. The catalog must be newer than this boot.
     pub(crate) fn expect_replicas(&self) {
         let state = self.state.read();
@@ -250,7 +267,8 @@ impl QueueTable for ReplicaTable {
 impl QueueListener for ReplicaTable {
     fn on_queue_put(self: Arc<Self>, record: &QueueRecord) {
         let handle = {
-            let State { entries, load_queue } = &mut *self.state.write();
+            let State { entries, load_queue, unlisted } = &mut *self.state.write();
+            unlisted.remove(&record.id);
             let entry = entries.entry(record.id).or_insert_with(|| ReplicaEntry::new(record));
             entry.on_record(&self, load_queue, record);
             if record.draining { entry.handle.take() } else { entry.handle.clone() }
@@ -262,7 +280,7 @@ impl QueueListener for ReplicaTable {
 
     fn on_queue_removed(self: Arc<Self>, catalog: &Catalog, id: QueueId) {
         let handle = {
-            let State { entries, load_queue } = &mut *self.state.write();
+            let State { entries, load_queue, .. } = &mut *self.state.write();
             let Some(mut entry) = entries.remove(&id) else { return };
             entry.delete_replica(&self, load_queue);
             entry.handle

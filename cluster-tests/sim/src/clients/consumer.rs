@@ -54,7 +54,7 @@ async fn consume(
     let id = connection.id;
     let is_erratic = behaviour == Behaviour::Erratic;
     let mut settled = Vec::new();
-    let (prefetch, polls, poll_pause_ms_max) = match behaviour {
+    let (prefetch, polls, pause_ms) = match behaviour {
         Behaviour::Erratic => (random_range(1..20_u16), random_bool(0.2), 400),
         Behaviour::Quick => (random_range(1..3), random_bool(0.4), 0),
         Behaviour::SettlesAll => (100, false, 0),
@@ -72,7 +72,7 @@ async fn consume(
                 Event::Delivery(delivery) => Some(delivery),
                 _ => panic!("a consumer gets only deliveries"),
             },
-            () = sleep(Duration::from_millis(random_range(0..=poll_pause_ms_max))), if polls => connection.get(queue).await?,
+            () = sleep(Duration::from_millis(random_range(0..=pause_ms))), if polls => connection.get(queue).await?,
             () = clients.stopping.cancelled(), if is_erratic => break,
             () = sleep_until(end) => break,
         };

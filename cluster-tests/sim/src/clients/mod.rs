@@ -1,8 +1,8 @@
 //! The workload: AMQP clients that connect to random nodes, and record all that happens to them in the [`History`].
 //!
 //! [`Clients`] has a method for each stage of a run. `publisher` and `consumer` use the long-lived queues of
-//! `topology`, while `churn`, `one_step` and `temporary` make their own. All of them talk through a `connection` over the
-//! `client_network`, and `idle_schedule` says when publishers and consumers pause.
+//! `topology`, while `churn`, `one_step` and `temporary` make their own. All of them talk through a `connection` over
+//! the `client_network`, and `idle_schedule` says when publishers and consumers pause.
 
 mod churn;
 mod client_network;

@@ -17,8 +17,8 @@ use crate::machine::system::now;
 
 /// A worker earns a lookahead with its eighth quick step.
 const STEPS_BEFORE_LOOKAHEAD: usize = 7;
-/// A lookahead whose node cannot be reached for 500 ms is given up, which clients may notice. So their steps are checked
-/// only for a shorter time.
+/// A lookahead whose node cannot be reached for 500 ms is given up, which clients may notice. So their steps are
+/// checked only for a shorter time.
 const CHECKED_FOR: Duration = Duration::from_millis(240);
 const BACKLOG: u8 = 40;
 const LATE_MESSAGE: u8 = 200;

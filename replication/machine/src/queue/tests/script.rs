@@ -10,8 +10,8 @@
 //! - `ahead 7` writes an entry. It and all later entries say that the time of day is 7 ms behind their timestamps.
 //! - `blocked chain=2`, `no-exchange` and `unblocked` write an entry. It and all later entries report that of the
 //!   outbox.
-//! - `fill c9 3 for=1` asks for a lookahead of three messages under the id 9, for one consumer. `take d2 c1` hands one to a
-//!   consumer, `take d2 c1 get` to a get, and `end c9` gives the rest back.
+//! - `fill c9 3 for=1` asks for a lookahead of three messages under the id 9, for one consumer. `take d2 c1` hands one
+//!   to a consumer, `take d2 c1 get` to a get, and `end c9` gives the rest back.
 //! - `poll` writes no entry. It shows the counts if the leader could answer with them.
 //! - `answered` writes no entry. It says whether the node has been told of all its operations.
 //! - `list ready` writes no entry. It pages through a part, two messages at a time.
