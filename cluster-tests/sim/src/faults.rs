@@ -19,6 +19,8 @@ use crate::simulation::Simulation;
 const MACHINES_MAX: usize = 6;
 /// Long enough for a node to shut down cleanly.
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
+/// Long enough for a backlog to be published, and for its consumer to get going.
+const LOOKAHEAD_WAIT: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {
@@ -147,6 +149,9 @@ impl FaultInjector {
                 info!("the links of n{victim} carry {bytes_per_s} bytes a second");
                 sim.network.set_capacity(victim, bytes_per_s);
             }
+            if !self.spares_n0 && sim.clients.has_backlog() {
+                self.inject_during_lookahead(sim);
+            }
             for _ in 0..self.rng.random_range(1..=4) {
                 victim = if self.spares_n0 { victim } else { self.victim(sim) };
                 self.inject_one(sim, victim);
@@ -201,6 +206,18 @@ impl FaultInjector {
         let allowed: Vec<_> =
             self.faults.iter().copied().filter(|&(fault, _)| self.is_allowed(fault, sim, victim)).collect();
         let fault = allowed.choose_weighted(&mut self.rng, |it| it.1).expect("some faults are always allowed").0;
+        self.inject(sim, fault, victim);
+    }
+
+    /// A lookahead lasts only moments, so few faults would hit one by chance. This one depends on the workload, and so
+    /// draws from the workload's generator.
+    fn inject_during_lookahead(&mut self, sim: &mut Simulation) {
+        let Some(victim) = sim.await_quick_consumer(LOOKAHEAD_WAIT) else { return };
+        let faults = [Fault::Restart, Fault::PowerCut, Fault::Pause(Pause::Process), Fault::Isolate];
+        self.inject(sim, *faults.choose(&mut rand::rng()).expect("there are some"), victim);
+    }
+
+    fn inject(&mut self, sim: &mut Simulation, fault: Fault, victim: usize) {
         info!("FAULT {fault:?}, n{victim}");
         self.count += 1;
         let count = sim.machines.len();

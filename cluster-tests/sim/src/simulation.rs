@@ -85,6 +85,17 @@ impl Simulation {
         answers.try_recv().ok()
     }
 
+    /// Runs until a consumer that is quick enough for a lookahead gets a message. Returns its machine, or `None` after
+    /// `limit`.
+    pub(crate) fn await_quick_consumer(&mut self, limit: Duration) -> Option<usize> {
+        let end = system::now() + limit;
+        *self.clients.quick_consumer_on.lock() = None;
+        while self.clients.quick_consumer_on.lock().is_none() && system::now() < end {
+            self.step();
+        }
+        *self.clients.quick_consumer_on.lock()
+    }
+
     fn step(&mut self) {
         system::advance(TICK);
         for link in self.network.deliver_due() {

@@ -11,6 +11,9 @@ use super::publisher::publish_burst;
 use super::topology::{BACKLOG, BACKLOG_ROUTE, REJECTING};
 use crate::checks::body;
 
+/// After this many steps, a quick consumer has usually earned a lookahead and received it.
+const STEPS_WITH_LOOKAHEAD: usize = 12;
+
 #[derive(Clone, Copy, PartialEq)]
 enum Behaviour {
     /// Requeues some deliveries and never answers others, may poll with gets, and may disconnect without closing.
@@ -83,6 +86,9 @@ async fn consume(
             "a consumer of {queue} on n{} has got more than its prefetch",
             id.machine
         );
+        if behaviour == Behaviour::Quick && settled.len() >= STEPS_WITH_LOOKAHEAD {
+            *clients.quick_consumer_on.lock() = Some(id.machine);
+        }
         let (answer, is_final) = match random_range(0..20) {
             0 if is_erratic => {
                 unanswered += 1;

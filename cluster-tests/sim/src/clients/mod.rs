@@ -40,6 +40,8 @@ pub(crate) struct Clients {
     /// Once cancelled, clients finish what they have begun, and begin nothing new.
     pub(crate) stopping: CancellationToken,
     pub(crate) idle_schedule: Arc<IdleSchedule>,
+    /// Set to its machine whenever a consumer that probably has a lookahead gets a message.
+    pub(crate) quick_consumer_on: Arc<Mutex<Option<usize>>>,
     topology: Arc<Topology>,
     /// The names of short-lived queues, which may have been left behind.
     short_lived_queues: Arc<Mutex<Vec<String>>>,
@@ -83,6 +85,11 @@ impl Clients {
             }
         }
         all.join_all().await;
+    }
+
+    /// Whether a consumer works off backlogs in this run.
+    pub(crate) fn has_backlog(&self) -> bool {
+        self.topology.consumed().contains(BACKLOG)
     }
 
     /// Whether this run has a wide fan-out.
