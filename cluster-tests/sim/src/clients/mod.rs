@@ -26,7 +26,7 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::client_network::ClientNetwork;
-use self::connection::{Connection, method};
+use self::connection::{Broken, Connection, method};
 use self::idle_schedule::IdleSchedule;
 use self::topology::{BACKLOG, DELAYING, EXPIRING, Topology, WIDE_SOURCE};
 pub(crate) use self::topology::{Order, Route};
@@ -125,6 +125,15 @@ impl Clients {
             self.call_until_ok(method!(Queue::queue::Delete { queue: queue })).await;
         }
         self.call_until_ok(method!(Exchange::exchange::Delete { exchange: DELAYING })).await;
+    }
+
+    /// Repeats a round that declares and deletes a queue, until the clients stop. An operation that failed may still
+    /// take effect, so a name is used again only after a round without errors.
+    async fn repeat_with_queue_name(&self, round: impl AsyncFn(&Self, &str) -> Result<(), Broken>) {
+        while !self.stopping.is_cancelled() {
+            let name = self.new_queue_name();
+            while !self.stopping.is_cancelled() && round(self, &name).await.is_ok() {}
+        }
     }
 
     fn new_queue_name(&self) -> String {

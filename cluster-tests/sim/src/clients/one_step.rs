@@ -34,11 +34,7 @@ enum Interruption {
 }
 
 pub(super) async fn run(clients: Clients) {
-    while !clients.stopping.is_cancelled() {
-        // An operation that failed may still take effect, so a name is used again only after a round without errors.
-        let name = clients.new_queue_name();
-        while !clients.stopping.is_cancelled() && round(&clients, &name).await.is_ok() {}
-    }
+    clients.repeat_with_queue_name(round).await;
 }
 
 async fn round(clients: &Clients, name: &str) -> Result<(), Broken> {
